@@ -1,0 +1,106 @@
+"""Parses the command line and hands over to one module of `cxr_jax.commands`.
+
+Nothing heavy is imported here, so `--help` is instant and `score` runs without JAX.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cxr_jax import __version__
+from cxr_jax.errors import InputError
+
+OVERRIDES = "Set any config key with --config.KEY=VALUE (see docs/configuration.md)."
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cxr-jax",
+        description="Chest X-ray report generation. Research software, not a medical device.",
+        epilog="Without a command, `train` runs: cxr-jax --config=demo",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, epilog: str = "") -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
+        )
+
+    add = command("train", "prepare, encode, train and evaluate; resumes", OVERRIDES).add_argument
+    add("--config", required=True, metavar="FILE[:SYSTEM]", help="a file, or a shipped name")
+    add("--workdir", type=Path, metavar="RUN", help="default: runs/CONFIG[-SYSTEM]")
+    add("--profile", action="store_true", help="write an XLA trace to RUN/profile")
+
+    decode_overrides = "Change decoding with --config.decode.KEY=VALUE."
+    add = command("evaluate", "score a run and write its page", decode_overrides).add_argument
+    add("--workdir", type=Path, required=True, metavar="RUN")
+
+    add = command("predict", "write reports for X-ray files", decode_overrides).add_argument
+    add("paths", type=Path, nargs="*", metavar="PATH", help="image files or folders")
+    add("--workdir", type=Path, required=True, metavar="RUN", help="a run or an export")
+    add("--output", type=Path, required=True, metavar="DIR")
+    add("--studies", type=Path, metavar="CSV", help="columns id,image: rows of one id are a study")
+    add("--no_pictures", action="store_true", help="skip the attention pictures")
+
+    add = command("score", "score anyone's predictions; prints JSON").add_argument
+    add("--predictions", type=Path, required=True, metavar="FILE", help="id,report")
+    add("--references", type=Path, required=True, metavar="FILE", help="id,report")
+    add("--protocol", default="report", metavar="NAME", help="report (default), paper or r2gen")
+    add("--split_file", type=Path, metavar="JSON", help="R2Gen annotation with training reports")
+    add("--dataset", default="iu_xray", choices=("iu_xray", "mimic_cxr"), help="default: iu_xray")
+    add("--meteor", action="store_true", help="add METEOR (needs the `meteor` extra and Java)")
+
+    add = command("label", "list the findings that reports assert; prints CSV").add_argument
+    add("file", type=Path, metavar="FILE", help="id,report")
+    add("--findings", default="groups", choices=("groups", "chexpert"), help="default: groups")
+    add("--status", action="store_true", help="add a column per finding with its status")
+
+    add = command("compare", "one table of several runs, with paired tests").add_argument
+    add("runs", type=Path, nargs="+", metavar="RUN")
+    add("--format", default="terminal", choices=("terminal", "markdown", "csv"))
+
+    add = command("export", "write a small folder for inference only").add_argument
+    add("--workdir", type=Path, required=True, metavar="RUN")
+    add("--output", type=Path, required=True, metavar="DIR")
+    return parser
+
+
+def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
+    """The command's name, and the keyword arguments of its `run`."""
+    argv = list(argv) or ["--help"]
+    if argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
+        argv.insert(0, "train")
+    overrides, rest = {}, []
+    words = iter(argv)
+    for word in words:
+        if word.startswith("--config.") and argv[0] in ("train", "evaluate", "predict"):
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    arguments = vars(build_parser().parse_args(rest))
+    if overrides:
+        arguments["overrides"] = overrides
+    return arguments.pop("command"), arguments
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    name, arguments = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        importlib.import_module(f"cxr_jax.commands.{name}").run(**arguments)
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)

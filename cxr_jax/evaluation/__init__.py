@@ -1,0 +1,1 @@
+"""Strings in, numbers out. Nothing here imports JAX or TensorFlow."""

@@ -1,0 +1,1 @@
+"""What a report asserts: finding names, the rule-based labeler, MeSH terms."""

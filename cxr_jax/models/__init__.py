@@ -1,0 +1,1 @@
+"""Flax modules: image encoders, the captioner and its decoders."""

@@ -1,0 +1,1 @@
+"""Plots, attention figures and the run's page."""

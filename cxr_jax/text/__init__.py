@@ -1,0 +1,1 @@
+"""Protocols and vocabulary: from reports to tokens and back."""

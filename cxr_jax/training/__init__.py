@@ -1,0 +1,1 @@
+"""One trainer for every system: state, step, loop and checkpoints."""

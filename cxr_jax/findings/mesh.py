@@ -1,0 +1,27 @@
+"""IU X-Ray's truth: from a report's MeSH major terms to the finding groups."""
+
+import re
+from collections.abc import Iterable
+
+# A term is a heading and its qualifiers, as in "Opacity/lung/base/left". `^` asks for the heading.
+_TERMS = {
+    "cardiomegaly": r"^cardiomegaly|^cardiac shadow.*(enlarged|borderline)",
+    "opacity": r"^(opacity|airspace disease|infiltrate|consolidation|pneumonia)",
+    "atelectasis": r"^pulmonary atelectasis",
+    "effusion": r"^pleural effusion",
+    "edema": r"^pulmonary (edema|congestion)",
+    "emphysema": r"emphysema|chronic obstructive|^lung/.*hyperdistention",
+    "low_volume": r"^lung/.*hypoinflation",
+    "nodule": r"granuloma|nodule|\bmass\b|^calcinosis.*(lung|lymph nodes)",
+    "degenerative": r"degenerative|spondylosis|osteophyte",
+    "aorta": r"^(aorta|atherosclerosis)",
+    "device": r"device|^(catheters|tube\b|surgical instruments|stents)",
+}
+
+
+def mesh_labels(major_terms: Iterable[str]) -> dict[str, bool]:
+    """For each group, whether one of the terms belongs to it."""
+    terms = [term.strip().lower() for term in major_terms]
+    return {
+        group: any(re.search(pattern, term) for term in terms) for group, pattern in _TERMS.items()
+    }

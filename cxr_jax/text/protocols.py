@@ -1,0 +1,162 @@
+"""The three ways of turning reports into tokens. Scores are comparable only within one."""
+
+import abc
+import dataclasses
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import ClassVar
+
+from cxr_jax.errors import InputError
+from cxr_jax.text.vocabulary import SPECIALS, UNK, Vocabulary
+
+PROTOCOLS = ("report", "paper", "r2gen")
+UNKNOWN = SPECIALS[UNK]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Protocol(abc.ABC):
+    name: ClassVar[str]
+    nltk_bleu: ClassVar[bool] = False  # else as pycocoevalcap computes it
+    min_count: int  # a rarer training word becomes <unk>
+    max_tokens: int  # the longest training target or generated text, without EOS
+
+    @abc.abstractmethod
+    def tokens(self, report: str) -> list[str]:
+        """The whole report, uncut."""
+
+    def targets(self, report: str) -> list[list[str]]:
+        """The sequences that a model is trained to write."""
+        return [self.tokens(report)[: self.max_tokens]]
+
+    def references(self, report: str, vocabulary: Vocabulary) -> list[list[str]]:
+        """What a prediction is scored against."""
+        return [self.tokens(report)]
+
+    def candidate(self, prediction: str) -> list[str]:
+        """A prediction as it is scored: never cut, and with no word replaced."""
+        return self.tokens(prediction)
+
+    def text(self, tokens: Sequence[str]) -> str:
+        """Generated tokens as text, which `candidate` reads back."""
+        return " ".join(tokens)
+
+
+# Anything but space and punctuation: \w would break words at combining marks, as in Hindi.
+_LETTER = r"[^\s\x00-/:-@\[-`{-\xb4\xb6-\xbf\u2000-\u206f\u3000-\u303f\ufeff]"
+_WORD = rf"(?:(?<!\S)\.(?=\d))?{_LETTER}+(?:(?:[-/']|(?<=\d)[.,:](?=\d)){_LETTER}+)*%?"
+_TOKEN = re.compile(rf"{UNKNOWN}|{_WORD}|___|[.,;:?<>]")
+_PLAIN_MARKS = str.maketrans("\u2019\u2010\u2011\u3002!", "'--..")
+_MARKS = frozenset(".,;:?")
+
+
+def _words_and_marks(report: str) -> list[str]:
+    """Lower-case words, numbers and marks, without list numbers or doubled marks."""
+    text = unicodedata.normalize("NFC", report.lower()).translate(_PLAIN_MARKS)
+    tokens: list[str] = []
+    for token in _TOKEN.findall(re.sub(r"_{2,}", "___", text)):
+        if token not in _MARKS:
+            tokens.append(token)
+        elif token == "." and _ends_in_list_number(tokens):
+            tokens.pop()
+        elif tokens and tokens[-1] not in _MARKS:
+            tokens.append(token)
+        elif tokens and token == ".":
+            tokens[-1] = token
+    return tokens
+
+
+def _ends_in_list_number(tokens: list[str]) -> bool:
+    opens_sentence = len(tokens) == 1 or tokens[-2:-1] == ["."]
+    return opens_sentence and tokens[-1].isdecimal() and len(tokens[-1]) <= 2
+
+
+class Report(Protocol):
+    """Whole, readable reports."""
+
+    name = "report"
+
+    def tokens(self, report: str) -> list[str]:
+        return _words_and_marks(report)
+
+    def text(self, tokens: Sequence[str]) -> str:
+        pieces = []
+        for before, token in itertools.pairwise([".", *tokens]):
+            word = "XXXX" if token == "xxxx" else token  # Open-i's mark for a removed word
+            if before in (".", "?") and word.capitalize().lower() == word:
+                word = word.capitalize()
+            pieces.append(word if token in _MARKS else " " + word)
+        return "".join(pieces).lstrip()
+
+
+class Paper(Protocol):
+    """Sirshar et al. (2022), as we read it: one sentence, scored against all of a study's."""
+
+    name = "paper"
+    nltk_bleu = True
+
+    def tokens(self, report: str) -> list[str]:
+        return [token for token in _words_and_marks(report) if token.isalpha()]
+
+    def targets(self, report: str) -> list[list[str]]:
+        runs = itertools.groupby(_words_and_marks(report), lambda token: token == ".")
+        sentences = ([token for token in run if token.isalpha()] for _, run in runs)
+        return [words[: self.max_tokens] for words in sentences if words] or [[]]
+
+    def references(self, report: str, vocabulary: Vocabulary) -> list[list[str]]:
+        return self.targets(report)
+
+
+# R2Gen's own set, which spares # $ ` | ~ as well as the hyphen.
+_R2GEN_DELETED = str.maketrans("", "", ".,?;*!%^&_+():<=>@[]{}\"/\\'")
+
+
+def _r2gen_word(word: str) -> str:
+    return word if word == UNKNOWN else word.translate(_R2GEN_DELETED)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class R2Gen(Protocol):
+    """Chen et al. (2020), the field's standard. Its faults are kept, so that scores compare."""
+
+    name = "r2gen"
+    wrapped: bool = False  # MIMIC-CXR's reports, with line breaks and ___
+
+    def tokens(self, report: str) -> list[str]:
+        if not report.strip():
+            return []
+        if self.wrapped:
+            report = re.sub(r"([_ .])\1+", r"\1", report.replace("\n", " "))
+        for _ in range(3):
+            report = report.replace("..", ".")
+        report = report.replace("1. ", "")
+        for before, number in itertools.product((". ", " "), "2345"):
+            report = report.replace(f"{before}{number}. ", ". ")
+        tokens = []
+        for piece in report.strip().lower().split(". "):
+            tokens += [*filter(None, map(_r2gen_word, piece.split())), "."]
+        return tokens
+
+    def references(self, report: str, vocabulary: Vocabulary) -> list[list[str]]:
+        return [vocabulary.decode(vocabulary.encode(cut)) for cut in self.targets(report)]
+
+    def candidate(self, prediction: str) -> list[str]:
+        # Cleaning a model's own tokens again would add a period to those that stop short of one.
+        words = prediction.split()
+        is_clean = all(word == "." or word == _r2gen_word(word.lower()) for word in words)
+        return words if is_clean else self.tokens(prediction)
+
+
+def get_protocol(name: str, dataset: str) -> Protocol:
+    """The protocol, with its limits for iu_xray, mimic_cxr, custom or phantoms."""
+    mimic = dataset == "mimic_cxr"
+    if name == "report":
+        # A user's own data may be too small to lose its rare words.
+        min_count = {"iu_xray": 3, "mimic_cxr": 10}.get(dataset, 1)
+        return Report(min_count=min_count, max_tokens=150 if mimic else 100)
+    if name == "paper":
+        return Paper(min_count=10 if mimic else 1, max_tokens=22)
+    if name == "r2gen":
+        return R2Gen(min_count=10 if mimic else 3, max_tokens=99 if mimic else 59, wrapped=mimic)
+    raise InputError(f"unknown protocol {name!r}; choose from {', '.join(PROTOCOLS)}")

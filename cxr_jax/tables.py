@@ -29,18 +29,24 @@ _FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 
 def read_table(
-    path: Path | str, required: Sequence[str], optional: Sequence[str] = (), aliases: Names = {}
+    path: Path | str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    aliases: Names | None = None,
 ) -> list[Row]:
     """The asked columns of every row, trimmed. An optional column that is absent has no key."""
     return [row for _, row in iter_table(path, required, optional, aliases)]
 
 
 def iter_table(
-    path: Path | str, required: Sequence[str], optional: Sequence[str] = (), aliases: Names = {}
+    path: Path | str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    aliases: Names | None = None,
 ) -> Iterator[tuple[int, Row]]:
     """Streams `read_table`'s rows, each with its line number (in JSON, its record number)."""
     path = Path(path)
-    names = {name: (name, *aliases.get(name, ())) for name in (*required, *optional)}
+    names = {name: (name, *(aliases or {}).get(name, ())) for name in (*required, *optional)}
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise InputError(f"{path}: {suffix} files are not read; save it as CSV (UTF-8)")

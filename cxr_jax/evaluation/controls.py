@@ -1,0 +1,78 @@
+"""What can be scored with no model: one fixed report, retrieval, and the wrong study's output."""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from cxr_jax.evaluation import text_scores
+from cxr_jax.text.protocols import Protocol
+from cxr_jax.text.vocabulary import Vocabulary
+
+FIXED_SAMPLE = 10_000  # training reports
+_CHUNK = 2048
+
+
+def best_fixed_report(
+    train_reports: Sequence[str], protocol: Protocol, vocabulary: Vocabulary
+) -> str:
+    """The training target that has the best BLEU-4 as the answer to every training study."""
+    reports = sorted(train_reports)  # so that their order cannot matter
+    if len(reports) > FIXED_SAMPLE:
+        reports = random.Random(0).sample(reports, FIXED_SAMPLE)
+
+    # With one answer for all, the k-th use of an n-gram earns a match in each study that credits
+    # it k times or more. Counting those once spares scoring every pair of reports.
+    studies_crediting: Counter[tuple[text_scores.Ngram, int]] = Counter()
+    lengths: Counter[frozenset[int]] = Counter()
+    for report in reports:
+        references = protocol.references(report, vocabulary)
+        studies_crediting.update(_uses(text_scores.creditable(references)))
+        lengths[frozenset(map(len, references))] += 1
+
+    @functools.cache
+    def length_counts(length: int) -> list[int]:
+        totals = [*text_scores.ngram_totals(length, protocol.nltk_bleu), length]
+        closest = sum(n * text_scores.closest_length(length, each) for each, n in lengths.items())
+        return [*(len(reports) * count for count in totals), closest]
+
+    def counts(candidate: Sequence[str]) -> list[int]:
+        matches = [0] * text_scores.ORDERS
+        for use in _uses(text_scores.ngrams(candidate)):
+            matches[len(use[0]) - 1] += studies_crediting[use]
+        return matches + length_counts(len(candidate))
+
+    candidates = sorted({tuple(t) for report in reports for t in protocol.targets(report)})
+    bleus = text_scores.bleu(np.array(list(map(counts, candidates))), protocol.nltk_bleu)
+    return protocol.text(candidates[np.lexsort(bleus.T)[-1]])  # lower orders break ties
+
+
+def _uses(counts: Counter[text_scores.Ngram]) -> list[tuple[text_scores.Ngram, int]]:
+    return [(ngram, k) for ngram, count in counts.items() for k in range(count)]
+
+
+def nearest_neighbours(
+    train_vectors: Float[np.ndarray, "train dim"], query_vectors: Float[np.ndarray, "queries dim"]
+) -> Int[np.ndarray, " queries"]:
+    """Each query's closest training row, by cosine after standardising on the training rows."""
+    train = np.array(train_vectors, np.float32)
+    mean, deviation = train.mean(0, dtype=np.float64), train.std(0, dtype=np.float64)
+    deviation[deviation < 1e-8] = np.inf  # a constant feature says nothing
+    train -= mean
+    train /= deviation
+    train /= np.maximum(np.linalg.norm(train, axis=1, keepdims=True), 1e-12)
+    queries = ((query_vectors - mean) / deviation).astype(np.float32)
+    rows = max(1, _CHUNK**2 // len(train))
+    chunks = np.split(queries, range(rows, len(queries), rows))
+    return np.concatenate([(chunk @ train.T).argmax(1) for chunk in chunks])
+
+
+def derangement(n: int, seed: int) -> Int[np.ndarray, " n"]:
+    """A shuffle that leaves no index in place, unless there is only one."""
+    order = np.random.default_rng(seed).permutation(n)
+    indices = np.empty(n, int)
+    indices[order] = np.roll(order, 1)
+    return indices

@@ -1,0 +1,114 @@
+"""Scores predictions for one set of studies: words, findings, variety, and against controls."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cxr_jax.evaluation.finding_scores import finding_scores, finding_table, ratio
+from cxr_jax.evaluation.resampling import Tally, intervals, paired_test, total
+from cxr_jax.evaluation.text_scores import ORDERS, Cider, bleu, bleu_counts, rouge_l
+from cxr_jax.evaluation.verdict import verdict
+from cxr_jax.findings.consistency import contradictions, repeats
+from cxr_jax.findings.labeler import asserted
+from cxr_jax.findings.names import GROUPS, NO_FINDING
+from cxr_jax.text.protocols import Protocol
+from cxr_jax.text.vocabulary import Vocabulary
+
+_MEANS = ("rouge_l", "cider", "contradiction_share", "repeat_share")
+
+
+class Scorer:
+    """`reports` are raw references. A study without `labels` has its reference labelled."""
+
+    def __init__(
+        self,
+        reports: Sequence[str],
+        labels: Sequence[Mapping[str, bool] | None],
+        protocol: Protocol,
+        vocabulary: Vocabulary,
+        names: Sequence[str] = GROUPS,
+    ) -> None:
+        self.protocol = protocol
+        self.names = tuple(names)
+        self.references = [protocol.references(report, vocabulary) for report in reports]
+        self.truth = [
+            asserted(report, names) if given is None else frozenset(filter(given.get, names))
+            for report, given in zip(reports, labels, strict=True)
+        ]
+        self._truth_source = " and ".join(
+            sorted({"labelled references" if x is None else "dataset labels" for x in labels})
+        )
+        self._cider = Cider(self.references)
+
+    def scores(self, predictions: Sequence[str]) -> dict[str, float]:
+        """Every point score, flat."""
+        return self._point_scores(predictions, self.per_study(predictions))
+
+    def evaluate(
+        self, predictions: Sequence[str], controls: Mapping[str, Sequence[str]]
+    ) -> dict[str, Any]:
+        """Scores with intervals for the model and each control, paired tests, and the verdict."""
+        tally = self.per_study(predictions)
+        test = self._describe(predictions, tally)
+        described, paired = {}, {}
+        for name, texts in controls.items():
+            other = self.per_study(texts)
+            described[name] = self._describe(texts, other)
+            paired[name] = paired_test(tally, other, self.pool)
+        sentence = verdict(test, described, paired)
+        return {"test": test, "controls": described, "paired": paired, "verdict": sentence}
+
+    def per_study(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
+        """A row of counts for each study. `pool` turns their sums into scores."""
+        studies = zip(predictions, self.references, self.truth, strict=True)
+        rows = [self._count(*study) for study in studies]
+        return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+
+    def pool(self, sums: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        bleus = bleu(sums["bleu"], self.protocol.nltk_bleu)
+        return {
+            **{f"bleu_{order + 1}": bleus[..., order] for order in range(ORDERS)},
+            **{name: sums[name] / sums["studies"] for name in _MEANS},
+            **finding_scores(sums["hits"], sums["predicted"], sums["support"]),
+            "abnormal_as_normal": ratio(sums["called_normal"], sums["abnormal"]),
+        }
+
+    def _count(
+        self, prediction: str, references: list[list[str]], truth: frozenset[str]
+    ) -> dict[str, Any]:
+        tokens = self.protocol.candidate(prediction)
+        found = asserted(prediction, self.names) if tokens else frozenset()
+        abnormal = bool(truth - {NO_FINDING})
+        return {
+            "studies": 1,
+            "bleu": bleu_counts(tokens, references, self.protocol.nltk_bleu),
+            "rouge_l": rouge_l(tokens, references),
+            "cider": self._cider.score(tokens, references),
+            "hits": [name in found and name in truth for name in self.names],
+            "predicted": [name in found for name in self.names],
+            "support": [name in truth for name in self.names],
+            "abnormal": abnormal,
+            "called_normal": abnormal and not found - {NO_FINDING},
+            "contradiction_share": bool(contradictions(prediction)),
+            "repeat_share": bool(repeats(prediction)),
+        }
+
+    def _point_scores(self, predictions: Sequence[str], tally: Tally) -> dict[str, float]:
+        uses = Counter(tuple(self.protocol.candidate(text)) for text in predictions)
+        return {
+            "studies": len(predictions),
+            **{name: float(score) for name, score in self.pool(total(tally)).items()},
+            "distinct": len(uses),
+            "commonest_share": max(uses.values()) / len(predictions),
+        }
+
+    def _describe(self, predictions: Sequence[str], tally: Tally) -> dict[str, Any]:
+        sums = total(tally)
+        return {
+            **self._point_scores(predictions, tally),
+            "truth": self._truth_source,
+            "findings": finding_table(self.names, sums["hits"], sums["predicted"], sums["support"]),
+            "intervals": intervals(tally, self.pool),
+        }

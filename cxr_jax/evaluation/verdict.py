@@ -1,0 +1,54 @@
+"""One plain sentence on whether a model does better than it could without seeing the image."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Scores = Mapping[str, Any]
+Paired = Mapping[str, Mapping[str, Mapping[str, float]]]  # control -> score -> difference, p
+
+ALPHA = 0.05
+# Nearest-neighbour retrieval looks at the image, so it is a baseline and has no say here.
+BLIND = {"fixed": "a fixed report", "shuffled": "shuffled images"}
+ASPECTS = {"bleu_4": ("wording", "BLEU-4"), "finding_f1": ("findings", "F1")}
+
+
+def beats_blind(paired: Paired, score: str) -> bool:
+    """Every blind control must be beaten, so the tests need no correction for their number."""
+    tests = [paired[name][score] for name in BLIND if name in paired]
+    return bool(tests) and all(map(_is_win, tests))
+
+
+def format_p(p: float) -> str:
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def verdict(test: Scores, controls: Mapping[str, Scores], paired: Paired) -> str:
+    blind = [name for name in BLIND if name in controls]
+    if not blind or test["studies"] < 2:
+        return "There is no verdict, since it takes several studies and a blind control."
+    if test["distinct"] == 1:
+        return "The model does not beat the blind controls: it writes one report for every study."
+
+    won, lost = [], []
+    for score, (aspect, label) in ASPECTS.items():
+        # The evidence is the strongest control, among the unbeaten if there are any.
+        _, _, rival = min(
+            (_is_win(paired[name][score]), -controls[name][score], name) for name in blind
+        )
+        p = format_p(paired[rival][score]["p"])
+        evidence = (
+            f"{aspect} ({label} {test[score]:.3f} against {controls[rival][score]:.3f} for "
+            f"{BLIND[rival]}, p {p.replace('<', '< ') if '<' in p else '= ' + p})"
+        )
+        (won if beats_blind(paired, score) else lost).append(evidence)
+
+    rivals = "the blind controls" if len(blind) > 1 else "the one blind control available"
+    if not won:
+        return f"The model does not beat {rivals} on {lost[0]} or on {lost[1]}."
+    if not lost:
+        return f"The model beats {rivals} on both {won[0]} and {won[1]}."
+    return f"The model beats {rivals} on {won[0]}, but not on {lost[0]}."
+
+
+def _is_win(test: Mapping[str, float]) -> bool:
+    return test["difference"] > 0 and test["p"] < ALPHA

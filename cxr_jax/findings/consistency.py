@@ -1,5 +1,6 @@
 """Whether a report repeats or contradicts itself."""
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -7,6 +8,40 @@ from collections import Counter
 
 from cxr_jax.findings.reading import CACHED_SENTENCES, claims, plain, split_sentences
 from cxr_jax.findings.scope import Status
+
+# To deny a sign is to deny its kinds too.
+_KINDS = {
+    "opacity": ("airspace disease", "consolidation"),
+    "airspace disease": ("consolidation",),
+}
+_OPPOSITES = {"low volume": "hyperinflation", "hyperinflation": "low volume"}
+# One tube is removed and another stays.
+_NEVER_DENIED = {"device", "hardware"}
+
+# "Otherwise clear" leaves room for whatever the other sentences say.
+_EXCEPTION = re.compile(
+    r"\b(?:otherwise|other|remain(?:der|ing)|rest|else\w*|except|aside|apart|besides|additional)\b"
+)
+# Words that narrow a denial: anywhere in its sentence, or just before the sign.
+_PLACES = frozenset(("left", "right", "upper", "lower", "middle", "apical", "lateral"))
+_QUALIFIERS = frozenset(
+    {"large", "larger", "sizable", "significant", "overt", "frank", "gross", "tension", "focal"}
+    | {"new", "acute", "active", "superimposed", "increased", "increasing", "worsening"}
+    | {"displaced", "suspicious", "worrisome", "noncalcified", "lobar", "confluent", "dense"}
+)
+_ITEM_BREAK = re.compile(r",|\b(?:no|without|consolidations?|pneumothorax|effusions?|disease)\b")
+_QUALIFIER_REACH = 40  # characters
+_BOTH_SIDES = {"bilateral", "bilaterally", "bibasilar", "both"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+class _Stance:
+    asserts: frozenset[str]  # signs
+    words: frozenset[str]
+    denies: frozenset[tuple[str, frozenset[str]]]  # a sign, where it comes with all these words
+
+    def rules_out(self, other: "_Stance") -> bool:
+        return any(sign in other.asserts and limits <= other.words for sign, limits in self.denies)
 
 
 def sentences(text: str) -> list[str]:
@@ -21,18 +56,48 @@ def repeats(text: str) -> list[str]:
 
 
 def contradictions(text: str) -> list[tuple[str, str]]:
-    """The pairs of sentences that cannot both be true."""
-    pairs = itertools.combinations(dict.fromkeys(sentences(text)), 2)
-    return [pair for pair in pairs if contradict(*pair)]
+    """The pairs of sentences that cannot both be true, each in reading order."""
+    distinct = list(dict.fromkeys(sentences(text)))
+    stances = [_stance(sentence) for sentence in distinct]
+    asserting = [at for at, stance in enumerate(stances) if stance.asserts]
+    denying = [at for at, stance in enumerate(stances) if stance.denies]
+    pairs = {
+        (min(a, b), max(a, b))
+        for a, b in itertools.product(denying, asserting)
+        if a != b and stances[a].rules_out(stances[b])
+    }
+    return [(distinct[a], distinct[b]) for a, b in sorted(pairs)]
 
 
 @functools.lru_cache(CACHED_SENTENCES)
 def contradict(sentence_a: str, sentence_b: str) -> bool:
-    return _denies(sentence_a, sentence_b) or _denies(sentence_b, sentence_a)
+    """Whether either sentence denies what the other asserts or suspects."""
+    a, b = _stance(sentence_a), _stance(sentence_b)
+    return sentence_a != sentence_b and (a.rules_out(b) or b.rules_out(a))
 
 
-def _denies(denial: str, assertion: str) -> bool:
-    denied = {c.sign.name for c in claims(denial) if c.status is Status.ABSENT}
-    if "lungs are clear" in plain(denial):
-        denied |= {"opacity", "airspace disease", "consolidation", "atelectasis", "edema"}
-    return any(c.sign.name in denied for c in claims(assertion) if c.status is not Status.ABSENT)
+@functools.lru_cache(CACHED_SENTENCES)
+def _stance(sentence: str) -> _Stance:
+    text = plain(sentence)
+    words = frozenset(text.split())
+    asserts = frozenset(c.sign for c in claims(sentence) if c.status is not Status.ABSENT)
+    places = words & _PLACES
+    if places >= {"left", "right"}:
+        places -= {"left", "right"}
+    denies = {(_OPPOSITES[sign], places) for sign in asserts & _OPPOSITES.keys()}
+    if not _EXCEPTION.search(text):
+        for claim in claims(sentence):
+            if claim.status is Status.ABSENT and claim.sign not in _NEVER_DENIED | asserts:
+                limits = places | _qualifiers(sentence, claim.start)
+                denies |= {(sign, limits) for sign in (claim.sign, *_KINDS.get(claim.sign, ()))}
+    if words & _BOTH_SIDES:
+        words |= {"left", "right"}
+    if not words & {"diffuse", "interstitial"}:  # what is not called diffuse is focal
+        words |= {"focal"}
+    return _Stance(asserts=asserts, words=words, denies=frozenset(denies))
+
+
+def _qualifiers(sentence: str, start: int) -> frozenset[str]:
+    """The narrowing words of the list item whose sign begins at `start`."""
+    before = plain(sentence[max(0, start - _QUALIFIER_REACH) : start])
+    return _QUALIFIERS.intersection(_ITEM_BREAK.split(before)[-1].split())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cxr_jax.findings.names import GROUPS, NO_FINDING, OBSERVATIONS, SUPPORT_DEVICES
 from cxr_jax.findings.reading import CACHED_SENTENCES, claims, split_sentences
 from cxr_jax.findings.scope import Status
+from cxr_jax.findings.signs import SIGNS
 
 __all__ = ["Mention", "Status", "asserted", "label", "mentions"]
 
@@ -27,10 +28,10 @@ def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
         Mention(finding=name, status=claim.status, start=at + claim.start, end=at + claim.end)
         for at, sentence in split_sentences(text)
         for claim in claims(sentence)
-        for name in claim.sign.findings
+        for name in SIGNS[claim.sign].findings
         if name in names
     ]
-    return sorted(found, key=lambda mention: (mention.start, mention.end))
+    return sorted(dict.fromkeys(found), key=lambda mention: (mention.start, mention.end))
 
 
 def label(text: str, names: Sequence[str] = GROUPS) -> dict[str, Status]:
@@ -55,5 +56,5 @@ def _asserted(sentence: str) -> frozenset[str]:
         name
         for claim in claims(sentence)
         if claim.status is not Status.ABSENT
-        for name in claim.sign.findings
+        for name in SIGNS[claim.sign].findings
     )

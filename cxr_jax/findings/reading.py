@@ -6,23 +6,22 @@ import re
 from collections.abc import Iterator
 
 from cxr_jax.findings.scope import Status, statuses
-from cxr_jax.findings.signs import SIGNS, Sign
+from cxr_jax.findings.signs import SIGNS
 
 CACHED_SENTENCES = 2**16
 
-_SENTENCE_END = re.compile(r"(?<!\d)\.|\.(?!\d)|[!?]|\n[ \t\r]*\n")
+# A single line break ends nothing, since MIMIC-CXR wraps its reports.
+_SENTENCE_END = re.compile(
+    r"(?<!\d)(?<!\bvs)(?<!\bdr)\.|(?<=\d)\.(?!\d)|[!?]|\n[ \t\r]*\n", re.IGNORECASE
+)
 _WORD = re.compile(r"[^\W_]+|[,;:]")
-_PATTERNS = [
-    (sign, re.compile(pattern), denies)
-    for sign in SIGNS
-    for pattern, denies in ((sign.abnormal, False), (sign.normal, True))
-    if pattern
-]
+_ABNORMAL = {name: re.compile(sign.abnormal) for name, sign in SIGNS.items()}
+_NORMAL = {name: re.compile(sign.normal) for name, sign in SIGNS.items() if sign.normal}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Claim:
-    sign: Sign
+    sign: str  # a key of SIGNS
     status: Status
     start: int  # in characters of the sentence
     end: int
@@ -46,16 +45,28 @@ def plain(sentence: str) -> str:
 @functools.lru_cache(CACHED_SENTENCES)
 def claims(sentence: str) -> tuple[Claim, ...]:
     words = plain(sentence)
-    spans = [word.span() for word in _WORD.finditer(sentence)]
-    span_at = [span for span, word in zip(spans, words.split()) for _ in range(len(word) + 1)]
     status_at = statuses(words)
+    found = [
+        (sign, status, match)
+        for sign, pattern in _ABNORMAL.items()
+        for match in pattern.finditer(words)
+        if (status := status_at[match.end() - 1])
+    ]
+    # In "an enlarged heart, mediastinum normal" the last word is about something else.
+    abnormal = {sign for sign, status, _ in found if status is not Status.ABSENT}
+    found += [
+        (sign, Status.ABSENT, match)
+        for sign, pattern in _NORMAL.items()
+        if sign not in abnormal
+        for match in pattern.finditer(words)
+    ]
+    word_at = [word for word in _WORD.finditer(sentence) for _ in f"{word[0].lower()} "]
     return tuple(
         Claim(
             sign=sign,
-            status=Status.ABSENT if denies else status_at[found.end() - 1],
-            start=span_at[found.start()][0],
-            end=span_at[found.end() - 1][1],
+            status=status,
+            start=word_at[match.start()].start(),
+            end=word_at[match.end() - 1].end(),
         )
-        for sign, pattern, denies in _PATTERNS
-        for found in pattern.finditer(words)
+        for sign, status, match in found
     )

@@ -1,8 +1,11 @@
 """What radiologists call things.
 
 A sign is finer than a finding: "no consolidation" and "a streaky opacity" speak of one finding
-group, and do not contradict each other. Patterns see lower-case words and commas, joined by single
-spaces. Every gap is bounded, so matching takes time in proportion to the text.
+group, and do not contradict each other.
+
+Patterns see lower-case words and commas joined by single spaces, with no hyphens or slashes. Long
+stems need no word boundary, since `r2gen` cleaning turns "scar/atelectasis" into one word. Every
+gap is bounded, so matching takes time in proportion to the text.
 """
 
 import dataclasses
@@ -12,128 +15,197 @@ from cxr_jax.findings.names import SUPPORT_DEVICES
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Sign:
-    name: str
     findings: tuple[str, ...]  # the groups and observations that it counts for
-    abnormal: str  # names the sign; the words around it decide its status
+    abnormal: str  # names the sign; negation and doubt are read at the match's last word
     normal: str = ""  # denies the sign without a negation: "the heart is normal"
 
 
-def _gap(words: int, stop: str = "") -> str:
-    """Up to so many words between a subject and what is said of it."""
-    stops = "|".join(filter(None, ("but|however|while|although|which|there", stop)))
-    return rf"(?: (?!(?:{stops})\b)\S+){{0,{words}}}? "
+def _gap(words: int, *stops: str) -> str:
+    """Up to so many words between a subject and what is said of it, none of them in `stops`."""
+    stop = "|".join(("but|however|while|although|which|there|;", *stops))
+    return rf"(?: (?!(?:{stop}) )\S+){{0,{words}}}? "
 
 
 _NORMAL = r"(?:normal|unremarkable)"
-_OTHER_ORGAN = r"lungs?|aort\w+|hil\w+|arter\w+|nodes?|thyroid|vessels|spine|failure|effusions?"
+_JOIN = "and|with|,"
+_ORGAN = (
+    r"lungs?|pulmonary|aort\w+|hil(?:a|ar|um)|nodes?|lymph|thyroid|spine|hernia|effusions?"
+    r"|pleural|pneumothorax|opaci\w+|nodules?|mass|failure|border|surgery"
+)
 _HEART = (
-    r"(?:heart|cardiac(?! (?:monitor|pace|device|lead|generator))"
-    r"|cardio ?(?:mediastinal|pericardial) (?:silhouette|size))"
+    r"(?:heart|cardiac(?! (?:monitor|pace|device|lead|generator|apex))"
+    r"|cardio ?(?:mediastinal|pericardial) (?:silhouette|size|contour)s?)"
 )
-_LARGE = r"(?:enlarged|enlargement|large\b(?! (?:hiat|right|left|pleural|body)))"
-_AORTA = r"aort(?:a|ic)"
-_AORTIC_DISEASE = (
-    r"(?:tortu\w+|torturous|ecta\w+|unfold\w+|uncoil\w+|calcifi\w+|dilat\w+|elongat\w+|aneurysm\w*)"
-)
+_NOT_NORMAL = r"not|enlarge\w+|large|borderline|upper|top|high|above|stable|unchanged|with"
 _MEDIASTINUM = r"(?:cardio ?)?mediastin(?:um|al)"
-_NODE = r"(?:nodes?|\w*adenopathy|hil(?:ar|um|a)|perihilar)"
-
-SIGNS = (
-    Sign(
-        name="cardiomegaly",
-        findings=("cardiomegaly", "Cardiomegaly"),
-        abnormal=rf"cardiomegaly|\b{_HEART}{_gap(7, f'{_NORMAL}|with|{_OTHER_ORGAN}')}{_LARGE}"
-        rf"|\b(?:enlarged|enlargement|large|borderline){_gap(3, f'and|,|{_OTHER_ORGAN}')}{_HEART}"
-        rf"|\b{_HEART}{_gap(4, _NORMAL)}borderline",
-        normal=rf"\b(?:heart|cardiac|cardio ?mediastinal)"
-        rf"{_gap(9, 'enlarged|enlargement|borderline|upper|top|high|large')}{_NORMAL}"
-        rf"|(?<!upper )(?<!top )\b{_NORMAL}{_gap(2)}(?:heart|cardiac|cardio ?mediastinal)",
-    ),
-    Sign(
-        name="wide mediastinum",
-        findings=("Enlarged Cardiomediastinum",),
-        abnormal=rf"\b{_MEDIASTINUM}{_gap(5, f'{_NORMAL}|with|lymph|heart|{_OTHER_ORGAN}')}"
-        r"(?:widen\w+|wide\b|enlarge\w+|prominen\w+)"
-        rf"|\b(?:widen\w+|wide|enlarge\w+|prominen\w+){_gap(4, f'and|,|{_OTHER_ORGAN}')}"
-        rf"{_MEDIASTINUM}(?! (?:lymph|node|fat))",
-    ),
-    Sign(
-        name="opacity",
-        findings=("opacity", "Lung Opacity"),
-        abnormal=r"(?<!space )(?<!alveolar )(?<!radio)opaci\w+",
-    ),
-    Sign(
-        name="airspace disease",
-        findings=("opacity", "Lung Opacity"),
-        abnormal=r"(?:air ?space|alveolar) (?:disease|opaci\w+|process\w*)|infiltrat\w+",
-    ),
-    Sign(name="consolidation", findings=("opacity", "Consolidation"), abnormal=r"consolidat\w+"),
-    Sign(name="pneumonia", findings=("opacity", "Pneumonia"), abnormal=r"pneumonias?"),
-    Sign(name="infection", findings=("Pneumonia",), abnormal=r"(?<!granulomatous )infecti\w+"),
-    Sign(
-        name="atelectasis",
-        findings=("atelectasis", "Atelectasis"),
-        abnormal=r"atelecta\w+|\b(?:lobe|lobar|lung) collapse|collapsed? (?:of )?(?:\w+ ){0,3}(?:lobe|lung)",
-    ),
-    Sign(
-        name="effusion",
-        findings=("effusion", "Pleural Effusion"),
-        abnormal=r"(?<!pericardial )(?<!joint )effusions?|pleural fluid|hydro(?:pneumo)?thorax",
-    ),
-    Sign(
-        name="edema",
-        findings=("edema", "Edema"),
-        abnormal=r"(?<!tissue )edema|heart failure|\bchf\b|(?:fluid|volume) overload",
-    ),
-    Sign(
-        name="congestion",
-        findings=("edema", "Edema"),
-        abnormal=r"congest(?:ion|ed)|engorge\w+|cephalization",
-    ),
-    Sign(
-        name="emphysema",
-        findings=("emphysema",),
-        abnormal=r"(?<!subcutaneous )emphysem\w+|\bcopd\b|\bobstructive (?:lung|pulmonary)",
-    ),
-    Sign(
-        name="hyperinflation",
-        findings=("emphysema",),
-        abnormal=r"(?:hyper|over) ?(?:inflat|expan|aerat|disten)\w+"
-        r"|\b(?:large|increased|high) lung volumes?",
-    ),
-    Sign(
-        name="low volume",
-        findings=("low_volume",),
-        abnormal=r"\b(?:low|lower|diminished|decreased|reduced|small) (?:lung )?volumes?"
-        rf"|\bvolumes?{_gap(3)}(?:low|lower|diminished|decreased|reduced)\b"
-        r"|(?:hypo|under) ?(?:inflat|ventilat|expan|aerat)\w+",
-    ),
-    Sign(name="nodule", findings=("nodule", "Lung Lesion"), abnormal=r"\bnodules?"),
-    Sign(name="mass", findings=("nodule", "Lung Lesion"), abnormal=r"\bmass(?:es)?\b(?! effect)"),
-    Sign(
-        name="granuloma",
-        findings=("nodule",),
-        abnormal=rf"granulom\w+|\bcalcifi\w+{_gap(4, _AORTA)}{_NODE}\b",
-    ),
-    Sign(
-        name="degeneration",
-        findings=("degenerative",),
-        abnormal=r"degenerat\w+|spondylosis|osteophyt\w+|\bdjd\b",
-    ),
-    Sign(
-        name="aortic disease",
-        findings=("aorta",),
-        abnormal=rf"\b{_AORTA}{_gap(5, _NORMAL)}{_AORTIC_DISEASE}"
-        rf"|\b{_AORTIC_DISEASE}{_gap(5)}{_AORTA}|atherosclero\w+|tortuosity",
-        normal=rf"\b{_NORMAL}{_gap(2)}aorta|\baorta{_gap(4, _AORTIC_DISEASE)}{_NORMAL}",
-    ),
-    Sign(
-        name="device",
-        findings=("device", SUPPORT_DEVICES),
-        abnormal=r"catheters?|\b(?:tubes?|picc|pacemaker|pacer|a?icd|stents?|devices?|port)\b",
-    ),
-    Sign(name="clip", findings=("device",), abnormal=r"\bclips?\b"),
-    Sign(name="pneumothorax", findings=("Pneumothorax",), abnormal=r"pneumothora\w+"),
-    Sign(name="fracture", findings=("Fracture",), abnormal=r"fractur\w+"),
-    Sign(name="pleural thickening", findings=("Pleural Other",), abnormal=r"pleural thickening"),
+_WIDE = r"(?:widen\w+|wide\b|enlarge\w+|prominen\w+)"
+_AORTA = r"aort(?:a|ic)\b(?! valv)"
+_TORTUOUS = r"(?:tortu\w+|ecta[st]i\w+|unfold\w+|uncoil\w+|elongat\w+)"
+_DILATED = r"(?:dila\w+|aneurysm\w*|enlarge\w+|prominen\w+)"
+_NORMAL_AORTA = (
+    rf"\b{_NORMAL}{_gap(3, _JOIN)}aort(?:a|ic)|\b{_AORTA}{_gap(5, _NOT_NORMAL)}{_NORMAL}"
 )
+_VESSELS = r"(?:vascula(?:r|rity|ture)|pulmonary vessels)\b"
+_ENGORGED = r"(?:prominen\w+|increased|accentuated|indistinct\w*)"
+_NODE = r"(?:nodes?|lymph\w*|adenopathy|(?:peri|supra|infra)?hil(?:ar|um|a))\b"
+_CLEAR = (
+    rf"\blungs?{_gap(6, 'not|pleural|costophrenic')}clear\b(?! (?:\w+ )?of\b)"
+    r"|\bclear (?:\w+ ){0,2}lungs?\b"
+)
+_INFLATED = r"(?:inflat|expan|aerat)\w+"
+_NORMAL_VOLUME = (
+    rf"\bnormal(?:ly)? (?:lung )?(?:{_INFLATED}|volumes?)"
+    r"|\blung volumes? (?:(?:are|is|appears?|remains?|within) ){0,2}normal"
+)
+_LOW = r"(?:low|lower|diminished|decreased|reduced|shallow|poor|suboptimal|limited)"
+_VEIN = r"(?:svc|vena cava|cavo ?atrial|caval|atrium|ventricle|carina|stomach|superior)"
+
+
+def _either_order(a: str, b: str, words: int, *stops: str) -> str:
+    """Matches "the A is B" and "B of the A"."""
+    before = _gap(words, _JOIN, *stops)
+    return rf"\b{a}{_gap(words, _NORMAL, 'with', *stops)}{b}|\b{b}{before}{a}"
+
+
+SIGNS = {
+    "cardiomegaly": Sign(
+        findings=("cardiomegaly", "Cardiomegaly"),
+        abnormal=rf"cardiomegaly|\b{_HEART}{_gap(7, _NORMAL, 'with', _ORGAN)}"
+        r"(?:enlarge(?:d|ment)|large|borderline|increased in size)\b"
+        rf"(?! (?:{_ORGAN}|right|left|bilateral|hiatal|body)\b)"
+        rf"|\b(?:enlarged|enlargement|large|borderline){_gap(4, _JOIN, _NORMAL, _ORGAN)}{_HEART}"
+        rf"(?! (?:failure|border))|\b{_HEART}{_gap(6)}normal (?:or|to) (?:\w+ )?enlarged"
+        r"|\bincreased? (?:in )?(?:the )?(?:heart|cardiac) size",
+        normal=rf"\b(?:heart|cardiac|cardio ?mediastinal){_gap(10, _NOT_NORMAL)}{_NORMAL}"
+        r"(?! (?:pulmonary|lung|mediastin|vascul))"
+        rf"|(?<!upper )(?<!top )(?<!of )\b{_NORMAL}{_gap(5, _JOIN, _ORGAN)}{_HEART}",
+    ),
+    "wide mediastinum": Sign(
+        findings=("Enlarged Cardiomediastinum",),
+        abnormal=_either_order(_MEDIASTINUM, _WIDE, 4, _ORGAN, "heart|cardiac")
+        + r"(?! (?:lymph|node|fat))",
+        normal=rf"\b{_MEDIASTINUM}{_gap(7, _NOT_NORMAL)}{_NORMAL}|\b{_NORMAL} {_MEDIASTINUM}",
+    ),
+    "opacity": Sign(
+        findings=("opacity", "Lung Opacity"),
+        abnormal=r"(?<!space )(?<!alveolar )(?<!radio)opaci\w+|\bhaziness|\bground ?glass"
+        r"|\b(?:patchy|streaky|hazy) (?:\w+ ){0,3}densit\w+",
+        normal=_CLEAR,
+    ),
+    "airspace disease": Sign(
+        findings=("opacity", "Lung Opacity"),
+        abnormal=r"(?<!clear )(?:air ?space|alveolar) (?:disease|opaci\w+|process\w*)|infiltrat\w+",
+        normal=_CLEAR,
+    ),
+    "consolidation": Sign(
+        findings=("opacity", "Consolidation"), abnormal=r"consolidat\w+", normal=_CLEAR
+    ),
+    "pneumonia": Sign(findings=("opacity", "Pneumonia"), abnormal=r"pneumonias?", normal=_CLEAR),
+    "infection": Sign(findings=("Pneumonia",), abnormal=r"(?<!granulomatous )\binfecti\w+"),
+    "markings": Sign(
+        findings=("Lung Opacity",),
+        abnormal=r"(?<!pleural )\bscar(?:s|ring)?\b|\breticul\w+"
+        r"|\binterstitial (?:\w+ )?(?:markings|pattern|disease|abnormalit\w+|prominence)",
+    ),
+    "atelectasis": Sign(
+        findings=("atelectasis", "Atelectasis"),
+        abnormal=r"atelecta\w+|\b(?:lobe|lobar|lung|lingular?|basilar) collapse"
+        r"|\bcollapsed? (?:\w+ ){0,4}(?:lobes?|lung|lingula)\b"
+        r"|\b(?:lobe|lung) (?:is|remains) (?:\w+ )?collapsed",
+        normal=_CLEAR,
+    ),
+    "effusion": Sign(
+        findings=("effusion", "Pleural Effusion"),
+        abnormal=r"(?<!pericardial )(?<!joint )(?<!suprapatellar )effusions?|pleural fluid"
+        r"|(?:hydro|hemo)(?:pneumo)?thorax|\bfluid (?:in|within) (?:\w+ ){0,3}(?:fissure|pleural)",
+        normal=r"\b(?:pleural spaces?|costophrenic \w+) (?:(?:is|are|appear) )?(?:clear|sharp)",
+    ),
+    "edema": Sign(
+        findings=("edema", "Edema"),
+        abnormal=r"(?<!tissue )(?<!laryngeal )(?<!lymph)edema|(?:heart|cardiac) failure|\bchf\b"
+        r"|(?:fluid|volume) overload",
+        normal=_CLEAR,
+    ),
+    "congestion": Sign(
+        findings=("edema", "Edema"),
+        abnormal=r"(?:congest(?:ion|ed)|engorge(?:d|ment))(?! (?:\w+ )?within)|cephalization"
+        r"|vascular redistribution|venous hypertension|"
+        + _either_order(_VESSELS, _ENGORGED, 4, r"lungs?|opaci\w+|interstitial|aort\w+")
+        + r"(?! (?:interstitial|calcif|crowding))",
+    ),
+    "emphysema": Sign(
+        findings=("emphysema",),
+        abnormal=r"(?<!subcutaneous )(?<!tissue )(?<!wall )(?<!mediastinal )emphysem\w+|\bcopd\b"
+        r"|\bobstructive (?:lung|pulmonary|airways?) disease|\bchronic obstructive",
+    ),
+    "hyperinflation": Sign(
+        findings=("emphysema",),
+        abnormal=rf"(?:hyper|over) ?(?:{_INFLATED}|disten\w+)"
+        r"|\b(?:large|increased|high) lung volumes?"
+        r"|\blung volumes? (?:is|are|remains?) (?:\w+ly )?(?:large|increased|high)\b",
+        normal=_NORMAL_VOLUME,
+    ),
+    "low volume": Sign(
+        findings=("low_volume",),
+        abnormal=rf"\b{_LOW} (?:(?:lung|inspiratory) volumes?|volumes?\b(?! loss)|inspirat\w+)"
+        rf"|\bsmall lung volumes|(?:hypo|under) ?(?:{_INFLATED}|ventilat\w+)"
+        rf"|\b(?:lung volumes?|volumes){_gap(5, _NORMAL, _JOIN)}{_LOW}\b(?! (?:normal|lobe|lung))",
+        normal=rf"{_NORMAL_VOLUME}|\b(?:well|adequately) (?:inflated|expanded)",
+    ),
+    "nodule": Sign(
+        findings=("nodule", "Lung Lesion"),
+        abnormal=r"(?<!thyroid )\b(?:micro)?nodules?",
+    ),
+    "mass": Sign(
+        findings=("nodule", "Lung Lesion"),
+        abnormal=r"(?<!thyroid )(?<!body )\bmass(?:es|like)?\b(?! effect)",
+    ),
+    "lesion": Sign(
+        findings=("Lung Lesion",),
+        abnormal=r"\b(?:tumou?r|neoplasm|carcinoma|metasta\w+|(?:cavitary|lung|pulmonary) lesion)"
+        r"|\bnodular (?:\w+ ){0,3}(?:opaci|densit)\w+",
+    ),
+    "granuloma": Sign(
+        findings=("nodule",),
+        abnormal=rf"granulom\w+|(?<!non )\bcalcifi\w+{_gap(5, _AORTA, 'vascular|with')}{_NODE}"
+        rf"|\b{_NODE}{_gap(2, _JOIN, _AORTA, 'vascular')}calcifi\w+(?! (?:aort|thoracic))",
+    ),
+    "degeneration": Sign(
+        findings=("degenerative",),
+        abnormal=r"degenerat\w+|spondyl(?:osis|otic)|(?:oste|syndesm)ophyt\w+|\bdjd\b"
+        r"|\bspur(?:s|ring)?\b",
+    ),
+    "tortuous aorta": Sign(
+        findings=("aorta",),
+        abnormal=rf"\b{_AORTA}{_gap(6, _NORMAL)}{_TORTUOUS}|\b{_TORTUOUS}{_gap(6)}{_AORTA}"
+        r"|tortuosity",
+        normal=_NORMAL_AORTA,
+    ),
+    "dilated aorta": Sign(
+        findings=("aorta",),
+        abnormal=_either_order(_AORTA, _DILATED, 4, _JOIN, "heart|cardiac|pulmonary"),
+        normal=_NORMAL_AORTA,
+    ),
+    "atherosclerosis": Sign(
+        findings=("aorta",), abnormal=r"athero(?:sclero|mat)\w+", normal=_NORMAL_AORTA
+    ),
+    "device": Sign(
+        findings=("device", SUPPORT_DEVICES),
+        abnormal=r"catheter|pacemaker|defibrillator|stimulator|tracheostomy|\bport ?a ?cath"
+        r"|\b(?:tubes?|tubing|picc|pacer|a?icd|stents?|devices?|(?:medi)?port|ett|ngt|cvc|iabp"
+        r"|lvad|drains?|dobb?hoff|swan ganz|pigtail|generator|leads|electrodes?|occluder)\b"
+        r"|\b(?:central|venous|jugular|ij|subclavian|dialysis|arterial|support) lines?\b"
+        rf"|\btip{_gap(7)}{_VEIN}|\bballoon pump|(?<!ex)\bintubat\w+"
+        r"|\bvalve (?:replacement|prosthesis)|\b(?:prosthetic|artificial) (?:\w+ )?valve",
+    ),
+    "hardware": Sign(
+        findings=("device",),
+        abnormal=r"(?<!breast )\b(?:clips?|staples?|anchors?|prosthe(?:tic|s[ie]s))\b",
+    ),
+    "pneumothorax": Sign(findings=("Pneumothorax",), abnormal=r"pneumothora\w+|\bptx\b"),
+    "fracture": Sign(findings=("Fracture",), abnormal=r"fractur\w+"),
+    "pleural thickening": Sign(
+        findings=("Pleural Other",),
+        abnormal=r"\bpleur\w+ (?:\w+ ){0,2}(?:thicken|scar|plaque|calcifi)\w*|fibrothorax",
+    ),
+}

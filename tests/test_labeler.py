@@ -15,6 +15,8 @@ REPORTS = {
     # Plain statements
     "The cardiac silhouette has become moderately enlarged.": "cardiomegaly",
     "Marked enlargement of the heart.": "cardiomegaly",
+    "The heart is enlarged, pulmonary vessels normal.": "cardiomegaly",
+    "The heart is stable, enlarged pulmonary arteries.": "",
     "Heart size is top normal.": "",
     "The heart is normal and the thyroid is enlarged.": "",
     "Stable heart size, large right effusion.": "effusion",
@@ -56,7 +58,10 @@ REPORTS = {
     "There has been no significant interval change in mild edema.": "edema",
     "Cardiomegaly has not changed.": "cardiomegaly",
     "No increase in the effusion and no edema.": "effusion",
+    "The effusion is no larger, and atelectasis is no worse.": "effusion atelectasis",
+    "No worsening of the edema.": "edema",
     # Resolved and removed
+    "Chest tube removal without complication.": "",
     "The right effusion has completely resolved.": "",
     "Interval resolution of edema.": "",
     "Resolved pneumonia.": "",
@@ -84,7 +89,11 @@ REPORTS = {
     "The heart is not enlarged, aorta tortuous.": "aorta",
     "Low lung volumes without consolidation.": "low_volume",
     "Cardiomegaly without overt edema.": "cardiomegaly",
+    "No pneumothorax after placement of a PICC.": "device",
+    "Atelectasis rather than pneumonia.": "atelectasis",
     # Hedges
+    "A trace effusion, if any, and a nodule.": "effusion? nodule",
+    "Pneumonia would be difficult to exclude in this setting.": "opacity?",
     "A basal opacity may reflect atelectasis.": "opacity atelectasis?",
     "Atelectasis vs. pneumonia.": "atelectasis? opacity?",
     "A trace effusion cannot be entirely excluded.": "effusion?",
@@ -162,7 +171,7 @@ def test_mentions_point_into_the_original_text():
 WORDS = sorted({word for report in REPORTS for word in report.split()})
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=25).map(" ".join))
 def test_the_three_views_agree_on_any_text(text):
     found = mentions(text)

@@ -35,32 +35,33 @@ _CUES = {
     # These look like denials, of a finding that is still there.
     "still": rf"{_DENIAL} (?:evidence of )?"
     r"(?:(?:\w+ly|significant|substantial|appreciable|relevant|interval|major|definite) ){0,3}"
-    rf"{_CHANGE}"
+    rf"(?:{_CHANGE}|worsening of)|no (?:larger|smaller|worse|better)(?=$| ,| and| than)"
     rf"|(?:{_BE} )?(?:not|near|nearly|almost|partial|partially|incomplete|incompletely|mostly"
     rf"|largely) (?:(?:complete|interval|yet) ){{0,2}}{_ADVERBS}(?:{_GONE}|resolution|clearing)"
     rf"|(?:{_BE} )?not {_ADVERBS}{_SEEN} (?:previously|before|(?:on|in) (?:the )?"
     r"(?:prior|previous|comparison|lateral|frontal|pa|ap))|not only",
     "doubt_subject": rf"(?:{_BE} )?(?:cannot|can t|cant|can not|(?:could )?not|difficult to) "
-    rf"{_ADVERBS}(?:excluded|ruled out|exclude$)"
-    rf"|{_BE} {_ADVERBS}(?:possible|suspected|questioned|suggested|likely$|unlikely"
+    rf"{_ADVERBS}(?:excluded|ruled out|exclude(?=$| (?:,|in|on|given)(?!\S)))"
+    rf"|{_BE} {_ADVERBS}(?:possible|suspected|questioned|suggested|(?:less )?likely$|unlikely"
     r"|a (?:possibility|consideration))"
-    rf"|(?:may|might|could|should) {_ADVERBS}(?:present|considered|excluded)",
+    rf"|(?:may|might|could|should|would|must) (?:have to )?{_ADVERBS}"
+    r"(?:present|considered|excluded)|if (?:any|present)",
     "deny_subject": rf"(?:{_BE} )?(?:not|no longer|cannot) {_ADVERBS}{_SEEN}"
     rf"|{_BE} {_ADVERBS}(?:{_GONE}|absent|ruled out)"
     rf"|(?:{_GONE}|absent)(?=$| (?:[,;]|and|since|with|from|in|on)(?!\S))"
-    rf"|{_AFTER_FINDING}{_GONE}|: (?:none|absent|negative|no$)",
-    "aside": r"(?:evaluat|assess)\w+ for|(?:could|may|might) obscure|rule out|if"
+    rf"|{_AFTER_FINDING}{_GONE}|removal(?! of)|: (?:none|absent|negative|no$)",
+    "aside": r"(?:evaluat|assess)\w+ for|(?:could|may|might) obscure|rule out|if(?: there is)?"
     r"|(?<!with )(?<!known )(?<!s )history of",
     "doubt": rf"(?:cannot|can t|cant|not|to) {_ADVERBS}(?:exclude|rule out)|may|might|could"
     r"|possib\w+|probabl[ey]|question\w*|suspicio\w+|suspect\w*|concern\w*|worrisome|suggest\w*"
     r"|likely|perhaps|presum\w+|equivocal|favor\w*|differential|either",
     "versus": r"versus|vs",
     "deny": r"no|without|neither|nor|negative for|(?:clear|free|absence|lack) of|absent"
-    rf"|(?:resolution|removal|clearing) of|{_GONE}"
+    rf"|(?:resolution|removal|clearing) of|{_GONE}|rather than|not (?:due|related) to"
     rf"|not {_ADVERBS}(?:see|show|demonstrate|reveal|identify|suggest\w*|represent|have)",
     "deny_word": rf"(?:not|no longer|non) (?:appear |seem |to )*{_ADVERBS}\w+",
     "clause": r"but|however|although|though|while|whereas|except|(?:aside|apart) from|besides"
-    r"|other than|despite|[;:]|there (?:is|are|remains?)"
+    r"|other than|despite|after|following|status post|[;:]|there (?:is|are|remains?)"
     r"|(?<!consistent )(?<!compatible )(?<!keeping )(?<!associated )with(?! (?:\w+ )?tip)"
     rf"|{_SEEN} (?:, )?and|(?:and|,) (?=(?:the|an?) (?:\w+ ){{1,5}}{_BE} )\w+"
     rf"|{_NEXT_ITEM}(?:the )?(?:heart(?: size)?|cardiac silhouette|lungs|lung volumes|aorta)"

@@ -71,8 +71,9 @@ SIGNS = {
     "cardiomegaly": Sign(
         findings=("cardiomegaly", "Cardiomegaly"),
         abnormal=rf"cardiomegaly|\b{_HEART}{_gap(7, _NORMAL, 'with', _ORGAN)}"
-        r"(?:enlarge(?:d|ment)|large|borderline|increased in size)\b"
-        rf"(?! (?:{_ORGAN}|right|left|bilateral|hiatal|body)\b)"
+        r"(?:(?:is|are|remains?|appears?) (?:\w+ly )?enlarged"
+        r"|(?:enlarge(?:d|ment)|large|borderline|increased in size)\b"
+        rf"(?! (?:{_ORGAN}|right|left|bilateral|hiatal|body)\b))"
         rf"|\b(?:enlarged|enlargement|large|borderline){_gap(4, _JOIN, _NORMAL, _ORGAN)}{_HEART}"
         rf"(?! (?:failure|border))|\b{_HEART}{_gap(6)}normal (?:or|to) (?:\w+ )?enlarged"
         r"|\bincreased? (?:in )?(?:the )?(?:heart|cardiac) size",
@@ -129,7 +130,7 @@ SIGNS = {
     "congestion": Sign(
         findings=("edema", "Edema"),
         abnormal=r"(?:congest(?:ion|ed)|engorge(?:d|ment))(?! (?:\w+ )?within)|cephalization"
-        r"|vascular redistribution|venous hypertension|"
+        r"|vascular redistribution|venous hypertension|elevated (?:\w+ )?venous pressure|"
         + _either_order(_VESSELS, _ENGORGED, 4, r"lungs?|opaci\w+|interstitial|aort\w+")
         + r"(?! (?:interstitial|calcif|crowding))",
     ),

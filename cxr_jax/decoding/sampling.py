@@ -1,0 +1,69 @@
+"""Greedy decoding and sampling: one word at a time, with no looking back."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from cxr_jax.decoding.rules import Rules, StepFunction
+from cxr_jax.text.vocabulary import BOS, EOS, PAD
+
+Choose = Callable[[Float[Array, "rows vocabulary"], Int[Array, ""]], Int[Array, " rows"]]
+
+
+def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch max_length"]:
+    """Each row is words, then EOS and padding if it ended in time."""
+    return _write(step, state, rules, 1, lambda logits, _: logits.argmax(-1))[:, 0]
+
+
+def sample(
+    step: StepFunction,
+    state: PyTree,
+    rules: Rules,
+    key: Key[Array, ""],
+    count: int = 1,
+    temperature: float = 1.0,
+    shared_noise: bool = False,
+) -> Int[Array, "batch count max_length"]:
+    """With `shared_noise`, what a study gets does not depend on its place in the batch."""
+
+    def choose(logits: Array, t: Array) -> Array:
+        weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
+        draws = (count, 1) if shared_noise else (count, len(logits) // count)
+        noise = jax.random.uniform(jax.random.fold_in(key, t), draws)
+        return _inverse_cdf(weights, jnp.broadcast_to(noise, (count, len(logits) // count)).ravel())
+
+    return _write(step, state, rules, count, choose)
+
+
+def _inverse_cdf(
+    weights: Float[Array, "rows n"], uniform: Float[Array, " rows"]
+) -> Int[Array, " rows"]:
+    """One random number a row, where `jax.random.categorical` draws one for every word."""
+    cumulative = weights.cumsum(-1)
+    reached = (cumulative > uniform[:, None] * cumulative[:, -1:]) & (weights > 0)
+    return jnp.where(reached.any(-1), reached.argmax(-1), weights.argmax(-1))
+
+
+def _write(
+    step: StepFunction, state: PyTree, rules: Rules, count: int, choose: Choose
+) -> Int[Array, "batch count max_length"]:
+    batch = len(jax.tree.leaves(state)[0])
+    rows = count * batch
+
+    def unfinished(loop: PyTree) -> Array:
+        t, _, _, last = loop
+        return (t < rules.max_length) & ((last != EOS) & (last != PAD)).any()
+
+    def extend(loop: PyTree) -> PyTree:
+        t, state, tokens, last = loop
+        state, logits = jax.vmap(step, (0, 0, None))(state, last.reshape(count, batch), t)
+        logits = rules.apply(logits.reshape(rows, -1).astype(jnp.float32), tokens, t)
+        last = jnp.where((last == EOS) | (last == PAD), PAD, choose(logits, t))
+        return t + 1, state, tokens.at[:, t].set(last), last
+
+    state = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), state)
+    start = 0, state, jnp.full((rows, rules.max_length), PAD), jnp.full(rows, BOS, jnp.int32)
+    tokens = jax.lax.while_loop(unfinished, extend, start)[2]
+    return tokens.reshape(count, batch, -1).swapaxes(0, 1)

@@ -1,0 +1,90 @@
+"""The interface through which one trainer and one search serve every system."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+Tokens = Int[Array, "batch time"]
+Token = Int[Array, " batch"]
+Position = Int[Array, ""]
+Logits = Float[Array, "batch time vocabulary"]
+Attention = Float[Array, "batch regions"]
+Losses = dict[str, Float[Array, " batch"]]  # already weighted; added to the loss per token
+Step = tuple[PyTree, Float[Array, "batch vocabulary"], Attention | None]
+
+
+class Features(NamedTuple):
+    """What a decoder knows of a study."""
+
+    regions: Float[Array, "batch regions channels"]  # the grids of all views, row by row
+    mask: Bool[Array, "batch regions"]  # false on the regions of an absent view
+    vector: Float[Array, "batch global"]  # the pooled grid, or fc7
+    # In `__call__`, the true findings. In decoding, the classifier's, or zeros without one.
+    findings: Float[Array, "batch findings"]
+
+
+class Decoder(nn.Module):
+    """Writes words for features. Fields that are not in `CONTEXT` are keys of `config.model`.
+
+    Subclasses compute in the dtype of their parameters and features, float32 or bfloat16.
+    """
+
+    CONTEXT: ClassVar = ("words", "num_findings", "training", "fast", "parent", "name")
+
+    words: tuple[str, ...]  # the vocabulary
+    num_findings: int
+    training: bool = False  # turns dropout on
+    fast: bool = False  # take the path made for CPUs, if there is one
+    width: int = 256
+    dropout: float = 0.5
+
+    def prefill(self, features: Features, max_len: int) -> tuple[PyTree, PyTree]:
+        """`memory`, which is constant, and `state`, each leaf with a leading batch axis."""
+        raise NotImplementedError
+
+    def step(self, memory: PyTree, state: PyTree, token: Token, t: Position) -> Step:
+        """Reads the token at position `t`: the new state, the next logits, and the attention."""
+        raise NotImplementedError
+
+    def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
+        """Teacher forcing. `tokens` is BOS, the whole text, then padding."""
+        memory, state = self.prefill(features, tokens.shape[1])
+
+        def step(
+            decoder: Decoder, state: PyTree, token: Token, t: Position
+        ) -> tuple[PyTree, Array]:
+            state, logits, _ = decoder.step(memory, state, token, t)
+            return state, logits
+
+        return self.scan(step, state, tokens), {}
+
+    @nn.nowrap
+    def scan(self, step: Any, state: PyTree, inputs: PyTree) -> PyTree:
+        """The outputs of `step(self, state, input, t) -> (state, output)` along axis 1."""
+        times = jnp.arange(jax.tree.leaves(inputs)[0].shape[1])
+        over_time = nn.scan(
+            step,
+            variable_broadcast="params",
+            split_rngs={"params": False, "dropout": True},
+            in_axes=(1, 0),
+            out_axes=1,
+        )
+        return over_time(self, state, inputs, times)[1]
+
+    @nn.nowrap
+    def make_dropout(self) -> nn.Dropout:
+        return nn.Dropout(self.dropout, deterministic=not self.training)
+
+    @nn.nowrap
+    def pretrained(self, params: PyTree) -> PyTree:
+        """Fresh parameters with any pretrained ones put in. Called once, before training."""
+        return params
+
+    @classmethod
+    def options(cls) -> dict[str, Any]:
+        fields = dataclasses.fields(cls)
+        return {field.name: field.default for field in fields if field.name not in cls.CONTEXT}

@@ -1,0 +1,52 @@
+"""The systems. Each file of this folder is imported, and registers its own."""
+
+import dataclasses
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from cxr_jax.errors import InputError
+from cxr_jax.models.decoder import Decoder
+
+DEFAULT_SYSTEM = "lstm_attention"
+
+Settings = Mapping[str, Any]  # config values by dotted key
+DecoderClass = TypeVar("DecoderClass", bound=type[Decoder])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class System:
+    """A decoder, and where its experiment departs from the default config."""
+
+    decoder: type[Decoder]
+    settings: Settings = dataclasses.field(default_factory=dict)  # as published
+    reduced: Settings = dataclasses.field(default_factory=dict)  # then, to fit a CPU
+    demo: Settings = dataclasses.field(default_factory=dict)  # then, for configs/demo.py
+
+
+_SYSTEMS: dict[str, System] = {}
+
+
+def register(name: str, **settings: Settings) -> Callable[[DecoderClass], DecoderClass]:
+    """Makes a decoder a SYSTEM of every config. The keywords are the fields of `System`."""
+
+    def add(decoder: DecoderClass) -> DecoderClass:
+        _SYSTEMS[name] = System(decoder=decoder, **settings)
+        return decoder
+
+    return add
+
+
+@functools.cache
+def systems() -> dict[str, System]:
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return _SYSTEMS
+
+
+def get_system(name: str) -> System:
+    if name not in systems():
+        raise InputError(f"unknown system {name!r}; choose from {', '.join(sorted(systems()))}")
+    return systems()[name]

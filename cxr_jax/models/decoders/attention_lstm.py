@@ -1,0 +1,163 @@
+"""The decoder of Sirshar et al. (2022), and its ablations without attention and with a GRU."""
+
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from cxr_jax.models import attention, hoisting
+from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
+from cxr_jax.models.decoders import register
+
+Hidden = Float[Array, "batch width"]
+Gates = Float[Array, "batch gates"]
+State = tuple[tuple[Hidden, Hidden], ...]  # the cell and the output of each layer
+
+READ = hoisting.Operation(
+    attention.weighted_sum, lambda _, weights, dys: jnp.einsum("tbr,tbd->brd", weights, dys)
+)
+RATIONAL_SCORES = hoisting.Operation(attention.rational_scores, attention.rational_scores_gradient)
+
+
+class Memory(NamedTuple):
+    weights: dict[str, PyTree]  # of each operation of the recurrence; keys and values among them
+    mask: Bool[Array, "batch regions"]
+    word_gates: Float[Array, "vocabulary gates"]  # each word's share of the first layer's gates
+    study_gates: Gates  # the share that is the same at every step
+
+
+@register("lstm_attention")
+class AttentionLSTM(Decoder):
+    """The image vector is the first input. Each later one is a word and the attended regions."""
+
+    GATES: ClassVar = 4
+    ATTENDS: ClassVar = True
+
+    layers: int = 1
+
+    def setup(self) -> None:
+        width, gates = self.width, self.GATES * self.width
+        self.drop = self.make_dropout()
+        self.image = nn.Dense(width)
+        self.embed = nn.Embed(len(self.words), width, embedding_init=nn.initializers.normal(0.5))
+        self.word = nn.Dense(gates)
+        self.readout = nn.Dense(len(self.words))
+        shapes = {f"recurrent{n}": (width, gates) for n in range(self.layers)}
+        shapes |= {f"input{n}": (width, gates) for n in range(1, self.layers)}
+        if self.ATTENDS:
+            self.value, self.key = nn.Dense(width), nn.Dense(width)
+            self.v = self.param("v", nn.initializers.normal(width**-0.5), (width,))
+            shapes |= {"query": (width, width), "context": (width, gates)}
+        # Bare kernels, not Dense layers, so that `hoisted_scan` can take over their gradients.
+        init = nn.initializers.lecun_normal()
+        self.kernels = {name: self.param(name, init, shape) for name, shape in shapes.items()}
+
+    def prefill(self, features: Features, max_len: int) -> tuple[Memory, State]:
+        weights = dict(self.kernels)
+        if self.ATTENDS:
+            with jax.named_scope("keys_and_values"):
+                values = nn.relu(self.value(features.regions))
+                keys = attention.exponential(self.key(values)) if self.fast else self.key(values)
+                weights |= {"scores": (keys, self.v), "read": values}
+        image = nn.relu(self.image(self.drop(features.vector)))
+        blank = ((jnp.zeros(image.shape, jnp.float32), jnp.zeros_like(image)),) * self.layers
+        state = self.update(self.use(weights), blank, self.word(image))
+        word_gates = self.word(self.embed.embedding)
+        return Memory(weights, features.mask, word_gates, self.study_gates(features)), state
+
+    def step(self, memory: Memory, state: State, token: Token, t: Position) -> Step:
+        gates = memory.word_gates[token] + memory.study_gates
+        state, weights = self.advance(self.use(memory.weights), memory.mask, state, gates)
+        return state, self.logits(state[-1][1]), weights
+
+    def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
+        # Only the recurrence is in the loop: what comes before and after is one matmul each.
+        memory, state = self.prefill(features, tokens.shape[1])
+        gates = self.word(self.drop(self.embed(tokens))) + memory.study_gates[:, None]
+
+        def cell(
+            use: hoisting.Use, mask: Array, state: State, gates: Gates
+        ) -> tuple[State, Hidden]:
+            state, _ = self.advance(use, mask, state, gates)
+            return state, state[-1][1]
+
+        if self.fast:
+            operations, gates = self.operations(), gates.swapaxes(0, 1)
+            outputs = hoisting.hoisted_scan(
+                cell, operations, memory.weights, memory.mask, state, gates
+            )
+            return self.logits(outputs).swapaxes(0, 1), {}
+        use = self.use(memory.weights)
+        outputs = self.scan(lambda _, state, x, t: cell(use, memory.mask, state, x), state, gates)
+        return self.logits(outputs), {}
+
+    def study_gates(self, features: Features) -> Gates:
+        return jnp.zeros((1, 1), features.vector.dtype)
+
+    @jax.named_scope("readout")
+    def logits(self, output: Float[Array, "... width"]) -> Float[Array, "... vocabulary"]:
+        return self.readout(output)
+
+    @nn.nowrap
+    def operations(self) -> dict[str, hoisting.Operation]:
+        operations = dict.fromkeys(self.kernels, hoisting.MATMUL)
+        if self.ATTENDS:
+            plain = RATIONAL_SCORES._replace(apply=attention.tanh_scores)
+            operations |= {"scores": RATIONAL_SCORES if self.fast else plain, "read": READ}
+        return operations
+
+    @nn.nowrap
+    def use(self, weights: dict[str, PyTree]) -> hoisting.Use:
+        return hoisting.direct(self.operations(), weights)
+
+    @nn.nowrap
+    def advance(
+        self, use: hoisting.Use, mask: Bool[Array, "batch regions"], state: State, gates: Gates
+    ) -> tuple[State, attention.Scores | None]:
+        if not self.ATTENDS:
+            return self.update(use, state, gates), None
+        with jax.named_scope("attention"):
+            query = use("query", state[-1][1])
+            scores = use("scores", attention.exponential(query) if self.fast else query)
+            weights = attention.masked_softmax(scores, mask)
+            context = use("read", weights)
+        with jax.named_scope("recurrence"):
+            return self.update(use, state, gates + use("context", context)), weights
+
+    @nn.nowrap
+    def update(self, use: hoisting.Use, state: State, gates: Gates) -> State:
+        layers: list[tuple[Hidden, Hidden]] = []
+        for n, (cell, output) in enumerate(state):
+            from_below = use(f"input{n}", layers[-1][1]) if n else gates
+            cell, new = self.gate(cell, from_below, use(f"recurrent{n}", output))
+            layers.append((cell, new.astype(output.dtype)))
+        return tuple(layers)
+
+    @nn.nowrap
+    def gate(self, cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
+        """The cell stays in float32, where small updates are not rounded away."""
+        write, forget, candidate, show = jnp.split(from_input + from_state, 4, axis=-1)
+        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
+        return cell, nn.sigmoid(show) * jnp.tanh(cell)
+
+
+@register("lstm")
+class PlainLSTM(AttentionLSTM):
+    """Sees the image once, before the first word."""
+
+    ATTENDS: ClassVar = False
+
+
+@register("gru")
+class AttentionGRU(AttentionLSTM):
+    GATES: ClassVar = 3
+
+    @nn.nowrap
+    def gate(self, cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
+        x_reset, x_keep, x_new = jnp.split(from_input, 3, axis=-1)
+        h_reset, h_keep, h_new = jnp.split(from_state, 3, axis=-1)
+        keep = nn.sigmoid(x_keep + h_keep)
+        cell = keep * cell + (1 - keep) * jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
+        return cell, cell

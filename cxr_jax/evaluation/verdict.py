@@ -29,16 +29,17 @@ def verdict(test: Scores, controls: Mapping[str, Scores], paired: Paired) -> str
     if test["distinct"] == 1:
         return "The model does not beat the blind controls: it writes one report for every study."
 
-    won, lost = [], []
+    won: list[str] = []
+    lost: list[str] = []
     for score, (aspect, label) in ASPECTS.items():
         # The evidence is the strongest control, among the unbeaten if there are any.
         _, _, rival = min(
             (_is_win(paired[name][score]), -controls[name][score], name) for name in blind
         )
-        p = format_p(paired[rival][score]["p"])
+        p = f"p = {format_p(paired[rival][score]['p'])}".replace("= <", "< ")
         evidence = (
             f"{aspect} ({label} {test[score]:.3f} against {controls[rival][score]:.3f} for "
-            f"{BLIND[rival]}, p {p.replace('<', '< ') if '<' in p else '= ' + p})"
+            f"{BLIND[rival]}, {p})"
         )
         (won if beats_blind(paired, score) else lost).append(evidence)
 

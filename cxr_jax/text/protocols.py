@@ -45,7 +45,7 @@ class Protocol(abc.ABC):
 
 # Anything but space and punctuation: \w would break words at combining marks, as in Hindi.
 _LETTER = r"[^\s\x00-/:-@\[-`{-\xb4\xb6-\xbf\u2000-\u206f\u3000-\u303f\ufeff]"
-_WORD = rf"(?:(?<!\S)\.(?=\d))?{_LETTER}+(?:(?:[-/']|(?<=\d)[.,:](?=\d)){_LETTER}+)*%?"
+_WORD = rf"(?:(?<![\w.)])\.(?=\d))?{_LETTER}+(?:(?:[-/']|(?<=\d)[.,:](?=\d)){_LETTER}+)*%?"
 _TOKEN = re.compile(rf"{UNKNOWN}|{_WORD}|___|[.,;:?<>]")
 _PLAIN_MARKS = str.maketrans("\u2019\u2010\u2011\u3002!", "'--..")
 _MARKS = frozenset(".,;:?")
@@ -56,14 +56,14 @@ def _words_and_marks(report: str) -> list[str]:
     text = unicodedata.normalize("NFC", report.lower()).translate(_PLAIN_MARKS)
     tokens: list[str] = []
     for token in _TOKEN.findall(re.sub(r"_{2,}", "___", text)):
+        if token == "." and tokens and tokens[-1] in _MARKS:
+            tokens.pop()
         if token not in _MARKS:
             tokens.append(token)
         elif token == "." and _ends_in_list_number(tokens):
             tokens.pop()
         elif tokens and tokens[-1] not in _MARKS:
             tokens.append(token)
-        elif tokens and token == ".":
-            tokens[-1] = token
     return tokens
 
 

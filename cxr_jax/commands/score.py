@@ -1,0 +1,88 @@
+"""`score`: evaluates anyone's predictions, with no model and without JAX."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from cxr_jax.console import say, warn
+from cxr_jax.data.splits import read_split_file
+from cxr_jax.errors import InputError
+from cxr_jax.evaluation.controls import best_fixed_report, derangement
+from cxr_jax.evaluation.matching import Pair, Split, match
+from cxr_jax.evaluation.meteor import meteor as meteor_score
+from cxr_jax.evaluation.scorer import Scorer
+from cxr_jax.evaluation.signature import signature
+from cxr_jax.findings.names import GROUPS, OBSERVATIONS
+from cxr_jax.text.protocols import Protocol, get_protocol
+from cxr_jax.text.vocabulary import Vocabulary
+
+FEW_FOR_CIDER = 100
+
+
+def run(
+    *,
+    predictions: Path,
+    references: Path,
+    protocol: str,
+    split_file: Path | None,
+    dataset: str,
+    meteor: bool,
+) -> None:
+    rules = get_protocol(protocol, dataset)
+    if rules.name == "r2gen" and not split_file:
+        raise InputError(
+            "the r2gen protocol turns words that are rare in training into <unk>, so it needs "
+            "--split_file: an annotation.json, or a run's split.json"
+        )
+    split = read_split_file(split_file) if split_file else None
+    training = _training_reports(split, split_file) if split else []
+    vocabulary = Vocabulary.build(map(rules.tokens, training), rules.min_count)
+    pairs = match(predictions, references, split)
+    names = OBSERVATIONS if dataset == "mimic_cxr" else GROUPS
+    if any(pair.labels and pair.labels.keys().isdisjoint(names) for pair in pairs):
+        raise InputError(f"the studies' labels are not those of {dataset}; set --dataset")
+
+    texts = [pair.prediction for pair in pairs]
+    scorer = Scorer(
+        [pair.reference for pair in pairs],
+        [pair.labels for pair in pairs],
+        rules,
+        vocabulary,
+        names,
+    )
+    _warn_of_weak_scores(pairs, scorer, rules)
+    extra = {}
+    if meteor:
+        extra["meteor"] = meteor_score(list(map(rules.candidate, texts)), scorer.references)
+
+    controls = {}
+    if training:
+        controls["fixed"] = [best_fixed_report(training, rules, vocabulary)] * len(texts)
+    controls["shuffled"] = [texts[index] for index in derangement(len(texts), seed=0)]
+    result = scorer.evaluate(texts, controls)
+    result["signature"] = signature(rules, "as given", [pair.id for pair in pairs], {})
+    print(json.dumps(result.pop("test") | extra | result, indent=1))
+    say(result["verdict"])
+
+
+def _training_reports(split: Split, file: Path | None) -> list[str]:
+    reports = [entry.get("report") for entry in split["train"]]
+    texts = [report for report in reports if isinstance(report, str)]
+    if not texts or len(texts) < len(reports):
+        raise InputError(f'{file}: "train" must list studies that each have a "report"')
+    return texts
+
+
+def _warn_of_weak_scores(pairs: Sequence[Pair], scorer: Scorer, protocol: Protocol) -> None:
+    if len(pairs) < FEW_FOR_CIDER:
+        warn(
+            f"CIDEr weighs words by their rarity among the references, so it means nothing on "
+            f"so few ({len(pairs)})"
+        )
+    if not any(scorer.truth):
+        warn("no reference has a finding that the labeler knows, so the finding scores are 0")
+    if several := sum(len(protocol.targets(pair.prediction)) > 1 for pair in pairs):
+        warn(
+            f"the {protocol.name} protocol expects one sentence; {several:,} predictions have "
+            f"more, and each is scored as one long sentence"
+        )

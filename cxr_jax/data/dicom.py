@@ -6,11 +6,11 @@ Headers name patients, so no message here quotes one, nor an error of pydicom's 
 import contextlib
 import dataclasses
 import functools
+import io
 import logging
 import re
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,10 +44,12 @@ _ELSEWHERE = re.compile(
     r"|PELVIS|SHOULDER|SKULL|[CTL]?SPINE|WRIST)\b"
 )
 _DECODER = """
-import sys
+import io, sys
 sys.modules["dl"] = sys.modules["DLFCN"] = None
 import numpy, pydicom
-numpy.save(sys.argv[2], pydicom.dcmread(sys.argv[1], force=True).pixel_array)
+output = io.BytesIO()
+numpy.save(output, pydicom.dcmread(io.BytesIO(sys.stdin.buffer.read()), force=True).pixel_array)
+sys.stdout.buffer.write(output.getvalue())
 """
 
 
@@ -122,19 +124,20 @@ def _decode(path: Path, dataset: pydicom.Dataset) -> np.ndarray:
         return pixels.pixel_array(dataset, decoding_plugin="pydicom")
     if syntax == uid.JPEGBaseline8Bit:
         return pixels.pixel_array(dataset, decoding_plugin="pillow")
-    return _decode_apart(path)
+    if (values := _decode_apart(path.read_bytes())) is None:
+        raise InputError(f"{path}: the DICOM's compressed image is cut short or damaged")
+    return values
 
 
-def _decode_apart(path: Path) -> np.ndarray:
+@functools.lru_cache(maxsize=4)  # a file is read once to check it, and again to use it
+def _decode_apart(content: bytes) -> np.ndarray | None:
     """GDCM aborts its process on some damaged streams, so it gets a process of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "pixels.npy")
-        command = [sys.executable, "-P", "-c", _DECODER, str(path), str(output)]
-        result = subprocess.run(command, capture_output=True, timeout=DECODE_SECONDS)
-        # On others it fills the gap with grey, and only libjpeg's complaint tells.
-        if result.returncode or re.search(rb"Corrupt JPEG|Premature end", result.stderr):
-            raise InputError(f"{path}: the DICOM's compressed image is cut short or damaged")
-        return np.load(output)
+    command = [sys.executable, "-P", "-c", _DECODER]
+    result = subprocess.run(command, input=content, capture_output=True, timeout=DECODE_SECONDS)
+    # On others it fills the gap with grey, and only libjpeg's complaint tells.
+    if result.returncode or re.search(rb"Corrupt JPEG|Premature end", result.stderr):
+        return None
+    return np.load(io.BytesIO(result.stdout))
 
 
 def _display(path: Path, dataset: pydicom.Dataset, stored: np.ndarray) -> Grey:
@@ -200,5 +203,4 @@ def _not_a_chest(dataset: pydicom.Dataset) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _warn_once(message: str) -> None:
-    """A file is read once to check it, and again to use it."""
     console.warn(message)

@@ -51,7 +51,12 @@ def name_studies(groups: Sequence[Sequence[Path]], taken: Iterable[str] = ()) ->
         clashes.setdefault(stem.casefold(), []).append(files[0].absolute())
     roots = {s: os.path.commonpath([p.parent for p in paths]) for s, paths in clashes.items()}
     used, names = {name.casefold() for name in taken}, []
+    lone = {stem for stem, paths in clashes.items() if len(paths) == 1} - used
+    used |= lone  # a stem that clashes with nothing is never taken from its owner
     for stem, files in zip(stems, groups, strict=True):
+        if stem.casefold() in lone:
+            names.append(stem)
+            continue
         base = stem
         if len(clashes[stem.casefold()]) > 1:
             *folders, file_name = files[0].absolute().relative_to(roots[stem.casefold()]).parts

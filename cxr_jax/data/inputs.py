@@ -52,14 +52,18 @@ def find_studies(
     for file in loose:
         if file in views:
             groups.setdefault(views[file].study, []).append(file)
-    names = name_studies([group[:MAX_VIEWS] for group in groups.values()], taken=listed)
+
+    def choose(group: list[Path]) -> list[Path]:
+        return list(choose_views({file: views[file].position for file in group if file in views}))
+
+    names = name_studies([sorted(choose(group)) for group in groups.values()], taken=listed)
     studies = {}
     for name, group in (listed | dict(zip(names, groups.values(), strict=True))).items():
-        if positions := {file: views[file].position for file in group if file in views}:
-            studies[name] = list(choose_views(positions))
-        if len(positions) > MAX_VIEWS:
-            used = " and ".join(file.name for file in studies[name])
-            console.warn(f"study {name} has {len(positions)} views; only {used} are used")
+        if chosen := choose(group):
+            studies[name] = chosen
+        if (count := len(views.keys() & group)) > MAX_VIEWS:
+            used = " and ".join(file.name for file in chosen)
+            console.warn(f"study {name} has {count} views; only {used} are used")
     return studies, [problem for problem in outcomes.values() if isinstance(problem, str)]
 
 

@@ -68,8 +68,10 @@ def draw_phantom(index: int) -> Phantom:
     image = np.full((SIZE, SIZE), 0.03)
     for shape, brightness in layers:
         image += shape * (brightness - image)
+    # Shading, since equalising a flat region would blow its noise up to fill the grey scale.
+    image = image * (1 - 0.7 * x**2) + 0.12 * _ROWS
     image = image ** rng.uniform(0.8, 1.25) * rng.uniform(0.8, 1)
-    image += rng.normal(0, rng.uniform(0.003, 0.008), image.shape)
+    image += rng.normal(0, rng.uniform(0.002, 0.005), image.shape)
 
     sentences = (
         "Enlarged heart." if enlarged else "Normal heart size.",

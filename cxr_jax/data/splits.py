@@ -38,14 +38,15 @@ def split_studies(
         origin = "the data's own split"
         parts = {name: [s for s in studies if s.split == name] for name in SPLITS}
         dropped["no split given"] = sum(study.split is None for study in studies)
-        if not parts["val"]:
-            parts["train"], parts["val"] = _hold_out(parts["train"], VALIDATION_SHARE, seed)
     else:
         origin = "the seeded split, which needs at least 3 patients"
-        rest, test = _hold_out(studies, TEST_SHARE, seed)
-        train, val = _hold_out(rest, VALIDATION_SHARE, seed)
-        parts = {"train": train, "val": val, "test": test}
-    _check(parts, origin)
+        train, test = _hold_out(studies, TEST_SHARE, seed)
+        parts = {"train": train, "val": [], "test": test}
+    _refuse_leaks(parts, origin)
+    if not (parts["val"] or split_file):
+        parts["train"], parts["val"] = _hold_out(parts["train"], VALIDATION_SHARE, seed)
+    if empty := [name for name, part in parts.items() if not part]:
+        raise InputError(f"{origin}: no usable study falls in {' or '.join(empty)}")
     return parts, +dropped
 
 
@@ -91,19 +92,23 @@ def _listed_splits(path: Path) -> dict[str, str]:
 
 def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[Study], list[Study]]:
     # A hash, unlike a generator, gives one order on every machine and library version.
-    patients = sorted({study.patient for study in studies}, key=lambda p: fingerprint(seed, p))
+    patients = sorted(set(map(_patient, studies)), key=lambda name: fingerprint(seed, name))
     held = set(patients[: max(1, round(share * len(patients)))])
-    return [s for s in studies if s.patient not in held], [s for s in studies if s.patient in held]
+    return [s for s in studies if _patient(s) not in held], [
+        s for s in studies if _patient(s) in held
+    ]
 
 
-def _check(parts: Parts, origin: str) -> None:
+def _patient(study: Study) -> str:
+    return study.patient.upper().lstrip("0")  # typing changes case, and spreadsheets drop zeros
+
+
+def _refuse_leaks(parts: Parts, origin: str) -> None:
     side: dict[str, str] = {}
     for name, studies in parts.items():
         for study in studies:
-            if side.setdefault(study.patient, name) != name:
+            if (first := side.setdefault(_patient(study), name)) != name:
                 raise InputError(
-                    f"{origin}: patient {study.patient} is in both {side[study.patient]} and "
+                    f"{origin}: patient {study.patient} is in both {first} and "
                     f"{name}, which would inflate the scores; keep each patient in one part"
                 )
-    if empty := [name for name, studies in parts.items() if not studies]:
-        raise InputError(f"{origin}: no usable study falls in {' or '.join(empty)}")

@@ -6,11 +6,12 @@ import re
 
 # A header is capitals before a colon, or a well-known word in any case at the start of a line.
 _HEADER = re.compile(
-    r"^[ \t]*(?P<known>(?i:findings?(?: ?(?:and|&|/) ?impressions?)?|impressions?|conclusions?"
-    r"|recommendations?(?:\(s\))?|notifications?|comparisons?|indications?|technique|history))"
+    r"^[ \t]*(?i:findings?(?: ?(?:and|&|/) ?impressions?)?|impressions?|conclusions?"
+    r"|recommendations?(?:\(s\))?|notifications?|comparisons?|indications?|technique|history)"
     r"[ \t]*:"
-    r"|^[ \t]*(?P<alone>FINDINGS|IMPRESSION|CONCLUSION)[ \t.;]*$"
-    r"|(?:^[ \t]*|(?<=\.)[ \t]+)(?P<capitals>[A-Z][A-Z_ ()/,&-]{1,80}):",
+    r"|^[ \t]*(?:FINDINGS|IMPRESSION|CONCLUSION)[ \t.;]*$"
+    r"|^[ \t]*_{8,}[ \t]*$"  # a rule across the page ends a section
+    r"|(?:^[ \t]*|(?<=\.)[ \t]+)[A-Z][A-Z_ ()/,&-]{1,80}:",
     re.MULTILINE,
 )
 _FINAL_REPORT = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
@@ -30,12 +31,12 @@ def parse_sections(report: str) -> tuple[str, str]:
     texts: dict[str, list[str]] = {"findings": [], "view": [], "impression": [], "other": []}
     current = "other"
     for header, end in zip(headers, ends, strict=False):
-        kind = _kind((header["known"] or header["alone"] or header["capitals"]).strip().upper())
-        # "LUNGS:" goes on with the section that it is in, and so does "AP VIEW:" in a named one.
-        if kind == "anatomy" or (kind == "view" and current in ("findings", "impression")):
+        kind = _kind(header[0].upper())
+        if kind == "anatomy":  # "LUNGS:" is part of the text
             texts[current] += body[header.start() : end].split()
         else:
-            current = kind
+            inside = kind == "view" and current in ("findings", "impression")
+            current = current if inside else kind
             texts[current] += body[header.end() : end].split()
     return " ".join(texts["findings"] or texts["view"]), " ".join(texts["impression"])
 

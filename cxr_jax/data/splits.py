@@ -100,7 +100,8 @@ def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[S
 
 
 def _patient(study: Study) -> str:
-    return study.patient.upper().lstrip("0")  # typing changes case, and spreadsheets drop zeros
+    """One spelling for p7 and P7, and for 007, 7 and 7.0, as spreadsheets rewrite them."""
+    return study.patient.upper().lstrip("0").removesuffix(".0")
 
 
 def _refuse_leaks(parts: Parts, origin: str) -> None:

@@ -184,7 +184,9 @@ def _number(dataset: pydicom.Dataset, keyword: str) -> float | None:
 
 def _quarter_turns(dataset: pydicom.Dataset) -> int:
     """How far to turn anticlockwise, so that the feet are at the bottom."""
-    along_rows, down_columns, *_ = [*(dataset.get("PatientOrientation") or []), "", ""]
+    if "PatientOrientation" not in dataset or dataset["PatientOrientation"].VM != 2:
+        return 0
+    along_rows, down_columns = dataset.PatientOrientation
     return 2 if down_columns[:1] == "H" else {"H": 1, "F": -1}.get(along_rows[:1], 0)
 
 

@@ -173,6 +173,8 @@ def _delimited_rows(
                     f"put quotes around text that holds {separator!r}"
                 )
             if cells != headings and any(cell.strip() for cell in cells):
+                if lacking := [name for name in required if places[name] >= len(cells)]:
+                    raise InputError(f"line {number} ends before its {lacking[0]!r} cell")
                 cells += [""] * (len(headings) - len(cells))
                 yield number, {n: _unescape(_cell(cells[p], n, number)) for n, p in places.items()}
             number = index + 2 + reader.line_num

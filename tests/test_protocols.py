@@ -16,7 +16,7 @@ EXAMPLE = "1. No effusion. 2. Left-sided 2.5 cm nodule, and/or T11. Clear."
     ("name", "dataset", "report", "tokens"),
     [
         ("r2gen", "iu_xray", EXAMPLE, "no effusion . left-sided 25 cm nodule andor t1clear ."),
-        ("r2gen", "iu_xray", "Dim... 3. Wide (old)", "dim . wide old ."),
+        ("r2gen", "iu_xray", "Dim... 3.\xa0Wide (old)", "dim . wide old ."),
         ("r2gen", "iu_xray", "Dim.\nWide.", "dim wide ."),
         ("r2gen", "mimic_cxr", " Dim.\n Since ___.  2.  Wide.", "dim . since . wide ."),
         ("r2gen", "iu_xray", "a <unk> rib . wide .", "a <unk> rib . wide ."),

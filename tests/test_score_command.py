@@ -120,8 +120,8 @@ def test_meteor_says_what_it_lacks(score, monkeypatch, tmp_path):
     reason="METEOR is slow to start: needs Java and CXR_JAX_TEST_METEOR=1",
 )
 def test_meteor_credits_a_synonym(score):
-    result, _ = score({"a": "big", "b": ""}, {"a": "large", "b": "fine"}, "--meteor")
-    assert result["bleu_1"] == 0 < result["meteor"] < 1
+    result, _ = score({"a": "the heart is big"}, {"a": "the heart is large"}, "--meteor")
+    assert result["meteor"] == pytest.approx(0.925)  # pycocoevalcap's figure for this pair
 
 
 def test_neither_jax_nor_tensorflow_is_imported(tmp_path):

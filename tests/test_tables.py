@@ -24,7 +24,7 @@ def write(folder, name, text):
     [
         ("plain.csv", f'id,report\na,"{TEXT}"\n7,\n'),
         ("excel.csv", f'\ufeffsep=;\r\nID;Report;;\r\na;"{TEXT}";;\r\n;;;\r\n7;;;\r\n'),
-        ("mac.csv", f'id,report\ra,"{TEXT}"\r7\r'),
+        ("mac.csv", f'id,report\ra,"{TEXT}"\r7,\r'),
         ("title.csv", f'Our reports, May\n\n,id, report\n0, a , "{TEXT}"\n\n1,7,\n'),
         ("joined.csv", f'id,report\na,"{TEXT}"\nid,report\n7,\n'),
         ("tabs.tsv", f"report\tDicom ID\n{TEXT}\ta\n\t7\n"),
@@ -52,6 +52,7 @@ def test_every_way_of_saving_reads_the_same(tmp_path, name, text):
         ("a.csv", "id,report\na,b\nc,big, dim\n", "line 3 has 3 cells"),
         ("a.csv", 'id,report\na,b\nc,"open\nd,e\n', "line 3.*quotes"),
         ("a.csv", "id,report\na,b\nc,d\na,e\n", "repeated ids: a$"),
+        ("a.csv", "id,report\na,b\n1 row\n", "line 3 ends before its 'report' cell"),
         ("a.csv", "id,report\n,b\n", "no id on line 2"),
         ("a.csv", "id,report\na," + "b" * (MAX_CELL + 1), "100,000 characters"),
         ("a.csv", "id,report\na,é".encode("cp1252"), "UTF-8"),

@@ -1,8 +1,9 @@
 """Scores predictions for one set of studies: words, findings, variety, and against controls."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,22 @@ from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import Vocabulary
 
 _MEANS = ("rouge_l", "cider", "contradiction_share", "repeat_share")
+
+
+class _Reading(NamedTuple):
+    """All that can be told from a prediction without its reference."""
+
+    tokens: tuple[str, ...]
+    findings: frozenset[str]
+    contradicts: bool
+    repeats: bool
+
+
+@functools.lru_cache(8192)  # models repeat themselves, and the controls repeat the models
+def _read(prediction: str, protocol: Protocol, names: tuple[str, ...]) -> _Reading:
+    tokens = tuple(protocol.candidate(prediction))
+    findings = asserted(prediction, names) if tokens else frozenset()
+    return _Reading(tokens, findings, bool(contradictions(prediction)), bool(repeats(prediction)))
 
 
 class Scorer:
@@ -50,11 +67,10 @@ class Scorer:
         self, predictions: Sequence[str], controls: Mapping[str, Sequence[str]]
     ) -> dict[str, Any]:
         """Scores with intervals for the model and each control, paired tests, and the verdict."""
-        tally = self.per_study(predictions)
+        tally, *others = self._tally([predictions, *controls.values()])
         test = self._describe(predictions, tally)
         described, paired = {}, {}
-        for name, texts in controls.items():
-            other = self.per_study(texts)
+        for (name, texts), other in zip(controls.items(), others, strict=True):
             described[name] = self._describe(texts, other)
             paired[name] = paired_test(tally, other, self.pool)
         sentence = verdict(test, described, paired)
@@ -62,9 +78,7 @@ class Scorer:
 
     def per_study(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
         """A row of counts for each study. `pool` turns their sums into scores."""
-        studies = zip(predictions, self.references, self.truth, strict=True)
-        rows = [self._count(*study) for study in studies]
-        return {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+        return self._tally([predictions])[0]
 
     def pool(self, sums: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         bleus = bleu(sums["bleu"], self.protocol.nltk_bleu)
@@ -75,11 +89,21 @@ class Scorer:
             "abnormal_as_normal": ratio(sums["called_normal"], sums["abnormal"]),
         }
 
+    def _tally(self, systems: Sequence[Sequence[str]]) -> list[dict[str, np.ndarray]]:
+        """`per_study` for each system. Going study by study lets CIDEr reuse its references."""
+        studies = zip(self.references, self.truth, *systems, strict=True)
+        counts = [
+            [self._count(text, refs, truth) for text in texts] for refs, truth, *texts in studies
+        ]
+        return [
+            {name: np.array([row[name] for row in rows], float) for name in rows[0]}
+            for rows in zip(*counts, strict=True)
+        ]
+
     def _count(
         self, prediction: str, references: list[list[str]], truth: frozenset[str]
     ) -> dict[str, Any]:
-        tokens = self.protocol.candidate(prediction)
-        found = asserted(prediction, self.names) if tokens else frozenset()
+        tokens, found, contradicts, repeated = _read(prediction, self.protocol, self.names)
         abnormal = bool(truth - {NO_FINDING})
         return {
             "studies": 1,
@@ -91,12 +115,12 @@ class Scorer:
             "support": [name in truth for name in self.names],
             "abnormal": abnormal,
             "called_normal": abnormal and not found - {NO_FINDING},
-            "contradiction_share": bool(contradictions(prediction)),
-            "repeat_share": bool(repeats(prediction)),
+            "contradiction_share": contradicts,
+            "repeat_share": repeated,
         }
 
     def _point_scores(self, predictions: Sequence[str], tally: Tally) -> dict[str, float]:
-        uses = Counter(tuple(self.protocol.candidate(text)) for text in predictions)
+        uses = Counter(_read(text, self.protocol, self.names).tokens for text in predictions)
         return {
             "studies": len(predictions),
             **{name: float(score) for name, score in self.pool(total(tally)).items()},

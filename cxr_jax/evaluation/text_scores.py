@@ -1,14 +1,18 @@
 """BLEU, ROUGE-L and CIDEr-D on tokens, equal to pycocoevalcap's (BLEU also to NLTK's)."""
 
+import functools
+import itertools
 import math
+import operator
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 Tokens = Sequence[Hashable]  # words or their ids
 Ngram = tuple[Hashable, ...]
+_Vector = tuple[Counter[Ngram], float]  # one order's counts, and the norm of their TF-IDF weights
 
 ORDERS = 4
 ROUGE_BETA = 1.2
@@ -17,11 +21,12 @@ _EVEN_WEIGHTS = np.tri(ORDERS) / np.arange(1, ORDERS + 1)[:, None]  # a row for 
 _PAPER_WEIGHTS = _EVEN_WEIGHTS.round(2)  # the paper's BLEU-3 takes .33 for a third
 
 
+def _windows(tokens: Tokens, order: int) -> Iterator[Ngram]:
+    return zip(*[tokens[start:] for start in range(order)], strict=False)
+
+
 def ngrams(tokens: Tokens) -> Counter[Ngram]:
-    counts: Counter[Ngram] = Counter()
-    for order in range(1, ORDERS + 1):
-        counts.update(zip(*(tokens[start:] for start in range(order)), strict=False))
-    return counts
+    return Counter(itertools.chain(*[_windows(tokens, order + 1) for order in range(ORDERS)]))
 
 
 def creditable(references: Sequence[Tokens]) -> Counter[Ngram]:
@@ -92,26 +97,31 @@ class Cider:
         self._rarest = math.log(len(references))
         # An n-gram seen once weighs as much as one never seen, so most need no entry.
         self._rarity = {g: self._rarest - math.log(n) for g, n in studies_with.items() if n > 1}
+        # A study's reference is usually wanted for several candidates in a row.
+        self._vectors = functools.lru_cache(256)(self._count_and_norm)
 
     def score(self, candidate: Tokens, references: Sequence[Tokens]) -> float:
-        weights, norms = self._weigh(candidate)
+        ours = self._vectors(tuple(candidate))
         total = 0.0
         for reference in references:
-            others, other_norms = self._weigh(reference)
-            overlaps = [0.0] * ORDERS
-            for ngram, weight in weights.items():
-                if other := others.get(ngram):
-                    overlaps[len(ngram) - 1] += min(weight, other) * other
-            parts = zip(overlaps, norms, other_norms, strict=True)
-            cosines = sum(overlap / (a * b) for overlap, a, b in parts if overlap)
+            cosines = sum(map(self._clipped_cosine, ours, self._vectors(tuple(reference))))
             gap = len(candidate) - len(reference)
             total += cosines * math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
         return 10 * total / ORDERS / len(references)
 
-    def _weigh(self, tokens: Tokens) -> tuple[dict[Ngram, float], list[float]]:
-        """Each n-gram's TF-IDF weight, and the norm of each order's weights."""
-        weights = {g: n * self._rarity.get(g, self._rarest) for g, n in ngrams(tokens).items()}
-        squares = [0.0] * ORDERS
-        for ngram, weight in weights.items():
-            squares[len(ngram) - 1] += weight * weight
-        return weights, [math.sqrt(square) for square in squares]
+    def _count_and_norm(self, tokens: Tokens) -> list[_Vector]:
+        vectors = []
+        for order in range(1, ORDERS + 1):
+            counts = Counter(_windows(tokens, order))
+            rarities = map(self._rarity.get, counts, itertools.repeat(self._rarest))
+            vectors.append((counts, math.hypot(*map(operator.mul, counts.values(), rarities))))
+        return vectors
+
+    def _clipped_cosine(self, candidate: _Vector, reference: _Vector) -> float:
+        (ours, our_norm), (theirs, their_norm) = candidate, reference
+        overlap = sum(
+            min(count, theirs[ngram]) * theirs[ngram] * self._rarity.get(ngram, self._rarest) ** 2
+            for ngram, count in ours.items()
+            if ngram in theirs
+        )
+        return overlap / (our_norm * their_norm) if overlap else 0.0

@@ -126,6 +126,7 @@ class R2Gen(Protocol):
     def tokens(self, report: str) -> list[str]:
         if not report.strip():
             return []
+        report = report.replace("\N{NO-BREAK SPACE}", " ")
         if self.wrapped:
             report = re.sub(r"([_ .])\1+", r"\1", report.replace("\n", " "))
         for _ in range(3):

@@ -1,0 +1,147 @@
+"""GPT-2 (Radford et al., 2019), and a loader for its weights in Hugging Face's layout."""
+
+import json
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from cxr_jax.errors import InputError
+from cxr_jax.models.decoder import Logits, Position, Tokens
+from cxr_jax.models.transformer import Cache, FeedForward, MultiHead, Size, Source, Vectors, Weights
+from cxr_jax.models.weights import locate, read_tensors
+from cxr_jax.text.vocabulary import BOS, EOS, PAD
+
+POSITIONS = 1024
+EPSILON = 1e-5
+END_OF_TEXT = "<|endoftext|>"
+SETTING = "model.weights"
+
+initializer = nn.initializers.normal(0.02)
+
+
+class Block(nn.Module):
+    size: Size
+
+    @nn.compact
+    def __call__(
+        self, x: Vectors, extra: Sequence[Source], cache: Cache, t: Position
+    ) -> tuple[Vectors, Cache, Weights]:
+        attention = MultiHead(self.size, name="attention")
+        normal = nn.LayerNorm(EPSILON, name="attention_norm")(x)
+        cache, text = attention.remember(cache, normal, t)
+        seen, weights = attention(normal, *extra, text)
+        x += seen
+        normal = nn.LayerNorm(EPSILON, name="feed_forward_norm")(x)
+        return x + FeedForward(self.size, nn.gelu, name="feed_forward")(normal), cache, weights
+
+
+class GPT2(nn.Module):
+    """A layer for each cache. Its self-attention also reads that layer's `extra` sources."""
+
+    vocabulary: int
+    size: Size
+
+    @nn.compact
+    def __call__(
+        self, extra: Sequence[Sequence[Source]], caches: list[Cache], tokens: Tokens, t: Position
+    ) -> tuple[list[Cache], Logits, Weights]:
+        if (length := caches[0][0].shape[2]) > POSITIONS:
+            raise InputError(f"GPT-2 reads at most {POSITIONS} tokens, not {length}")
+        width, caches = self.size.width, list(caches)
+        words = nn.Embed(self.vocabulary, width, embedding_init=initializer, name="words")
+        positions = nn.Embed(POSITIONS, width, embedding_init=initializer, name="positions")
+        x = self.size.make_dropout()(words(tokens) + positions(t + jnp.arange(tokens.shape[1])))
+        for n, sources in enumerate(extra):
+            x, caches[n], weights = Block(self.size, name=f"block{n}")(x, sources, caches[n], t)
+        return caches, words.attend(nn.LayerNorm(EPSILON, name="norm")(x)), weights
+
+
+def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
+    """The parameters of a `GPT2` with the first `layers` of a checkpoint, and its BPE pieces."""
+    width, hidden = size.width, size.expansion * size.width
+    shapes: dict[str, tuple[int, ...]] = {
+        "wte.weight": (_check_config(source, size, layers), width),
+        "wpe.weight": (POSITIONS, width),
+    }
+    block = {
+        "ln_1": (width,),
+        "attn.c_attn": (width, 3 * width),
+        "attn.c_proj": (width, width),
+        "ln_2": (width,),
+        "mlp.c_fc": (width, hidden),
+        "mlp.c_proj": (hidden, width),
+    }
+    modules = {f"h.{n}.{name}": shape for n in range(layers) for name, shape in block.items()}
+    for name, shape in (modules | {"ln_f": (width,)}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    tensors = read_tensors(
+        locate(source, SETTING), {f"transformer.{name}": shape for name, shape in shapes.items()}
+    )
+
+    def module(name: str, weight: str = "kernel", columns: slice = slice(None)) -> PyTree:
+        return {
+            weight: tensors[f"transformer.{name}.weight"][..., columns],
+            "bias": tensors[f"transformer.{name}.bias"][columns],
+        }
+
+    blocks = {
+        f"block{n}": {
+            "attention_norm": module(f"h.{n}.ln_1", "scale"),
+            "attention": {
+                "query": module(f"h.{n}.attn.c_attn", columns=slice(width)),
+                "key_value": module(f"h.{n}.attn.c_attn", columns=slice(width, None)),
+                "out": module(f"h.{n}.attn.c_proj"),
+            },
+            "feed_forward_norm": module(f"h.{n}.ln_2", "scale"),
+            "feed_forward": {"up": module(f"h.{n}.mlp.c_fc"), "down": module(f"h.{n}.mlp.c_proj")},
+        }
+        for n in range(layers)
+    }
+    return blocks | {
+        "words": {"embedding": tensors["transformer.wte.weight"]},
+        "positions": {"embedding": tensors["transformer.wpe.weight"]},
+        "norm": module("ln_f", "scale"),
+    }
+
+
+def _check_config(source: str, size: Size, layers: int) -> int:
+    """The checkpoint's number of pieces. No tensor's shape would give away the wrong heads."""
+    path = locate(source, SETTING, "config.json")
+    try:
+        config = json.loads(path.read_bytes())
+        width, heads, depth, pieces = (
+            int(config[key]) for key in ("n_embd", "n_head", "n_layer", "vocab_size")
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: not the config of a GPT-2 ({error!r})") from error
+    if (size.width, size.heads) != (width, heads) or layers > depth:
+        raise InputError(
+            f"{source}: needs model.width={width}, model.heads={heads} and model.layers up to "
+            f"{depth}, not {size.width}, {size.heads} and {layers}"
+        )
+    return pieces
+
+
+def embed_words(
+    source: str, pieces: Float[np.ndarray, "pieces width"], words: Sequence[str]
+) -> Float[np.ndarray, "words width"]:
+    """Each word as the mean of its BPE pieces. GPT-2 has one token to pad, start and end a text."""
+    from tokenizers import Tokenizer  # only needed before training
+
+    path = locate(source, SETTING, "tokenizer.json")
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # before version 1, the library raises nothing narrower
+        raise InputError(f"{path}: not a tokenizer ({error})") from error
+    # From version 1, a tokenizer encodes only once it is compiled.
+    encode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode
+    # Within a text, a word's first piece holds the space before it. Punctuation has none.
+    texts = [f" {word}" if any(map(str.isalnum, word)) else word for word in words]
+    texts[PAD] = texts[BOS] = texts[EOS] = END_OF_TEXT
+    spellings = [list(encode(text).ids) for text in texts]
+    if not all(ids and max(ids) < len(pieces) for ids in spellings):
+        raise InputError(f"{path}: cannot spell every word with the {len(pieces)} pieces beside it")
+    return np.stack([pieces[ids].mean(0) for ids in spellings])

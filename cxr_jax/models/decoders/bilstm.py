@@ -1,0 +1,70 @@
+"""The bidirectional ablation of Sirshar et al. (2022), which never reads ahead."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PyTree
+
+from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
+from cxr_jax.models.decoders import register
+from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
+from cxr_jax.models.recurrent import LSTM, State
+from cxr_jax.text.vocabulary import PAD
+
+
+@register(
+    "bilstm",
+    reduced={"model.backward_width": 64, "model.window": 12},
+    demo={"model.backward_width": 16, "model.window": 4},
+)
+class BidirectionalLSTM(Decoder):
+    """The attention LSTM, and a second that, for each word, reads the text so far from its end."""
+
+    layers: int = 1  # of the forward direction
+    backward_width: int = 256
+    window: int = 0  # how many words it reads back; 0 is all, at a cost quadratic in the length
+
+    def setup(self) -> None:
+        shared = {name: getattr(self, name) for name in AttentionLSTM.options()}
+        self.forward = AttentionLSTM(
+            self.words, self.num_findings, self.training, self.fast, **shared
+        )
+        self.drop = self.make_dropout()
+        init = nn.initializers.normal(0.5)
+        self.embed = nn.Embed(len(self.words), self.backward_width, embedding_init=init)
+        self.backward = LSTM(self.backward_width)
+        # The sum of two readouts is one readout of both directions side by side.
+        self.readout = nn.Dense(len(self.words), use_bias=False)
+
+    def prefill(self, features: Features, max_len: int) -> tuple[PyTree, PyTree]:
+        memory, state = self.forward.prefill(features, max_len)
+        return memory, (state, self.no_history(len(features.vector), max_len))
+
+    def step(self, memory: PyTree, state: PyTree, token: Token, t: Position) -> Step:
+        forward, history = state
+        forward, logits, attention = self.forward.step(memory, forward, token, t)
+        logits += self.backward_logits(history, token[:, None])[:, 0]
+        history = jnp.concatenate([history, token[:, None]], axis=1)[:, 1:]
+        return (forward, history), logits, attention
+
+    def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
+        logits, losses = self.forward(features, tokens)
+        return logits + self.backward_logits(self.no_history(*tokens.shape), tokens), losses
+
+    def no_history(self, batch: int, max_len: int) -> Int[Array, "batch history"]:
+        return jnp.full((batch, min(self.window or max_len, max_len) - 1), PAD, jnp.int32)
+
+    def backward_logits(self, history: Int[Array, "batch history"], tokens: Tokens) -> Logits:
+        """The prefixes that end at each of `tokens` are read together, one word further a step."""
+        text = jnp.concatenate([history, tokens], axis=1).T
+        gates = self.backward.gates(self.drop(self.embed(text)))
+
+        def step(state: State, start: Position) -> tuple[State, None]:
+            words, inputs = (
+                jax.lax.dynamic_slice_in_dim(x, start, tokens.shape[1]) for x in (text, gates)
+            )
+            return self.backward.advance(state, inputs).where(words != PAD, state), None
+
+        starts = jnp.arange(history.shape[1], -1, -1)
+        state, _ = jax.lax.scan(step, self.backward.blank(*tokens.T.shape), starts)
+        return self.readout(state.output.swapaxes(0, 1))

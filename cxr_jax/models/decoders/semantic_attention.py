@@ -1,0 +1,94 @@
+"""Semantic attention (You et al., 2016), with attributes from a ranking model: ATT-RK."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from cxr_jax.errors import InputError
+from cxr_jax.models.decoder import Features, Losses, Tokens
+from cxr_jax.models.decoders import register
+from cxr_jax.models.recurrent import LSTM, Reading, Recurrent, State, Vectors
+
+_STOP_WORDS = """
+    a about again also an and any are as at be been being both but by can could for from has have if
+    in into is it its may no nor not of on or over than that the their there these this to was were
+    which with within without xxxx
+"""
+
+WordScores = Float[Array, "batch vocabulary"]
+Attributes = Float[Array, "batch attributes width"]
+
+
+def content_words(words: tuple[str, ...]) -> Bool[np.ndarray, " vocabulary"]:
+    """The words that can be attributes: no stop word, number, punctuation or special token."""
+    stop_words = set(_STOP_WORDS.split())
+    return np.array([word[0].isalpha() and word not in stop_words for word in words])
+
+
+def ranking_loss(
+    scores: WordScores, tokens: Tokens, content: Bool[np.ndarray, " vocabulary"]
+) -> Float[Array, " batch"]:
+    """The mean hinge loss over all pairs of a content word in the text and one that is not."""
+    rows = jnp.arange(len(tokens))[:, None]
+    counts = jnp.zeros(scores.shape).at[rows, tokens].add(1)
+    present = jnp.asarray(content)[tokens] / counts[rows, tokens]  # a repeated word counts once
+    absent = content & (counts == 0)
+    hinges = nn.relu(1 - scores[rows, tokens][..., None] + scores[:, None])
+    total = jnp.einsum("bt,btv,bv->b", present, hinges, absent.astype(jnp.float32))
+    return total / jnp.maximum(present.sum(-1) * absent.sum(-1), 1)
+
+
+class AttributeAttention(nn.Module):
+    """Adds to each vector the attributes that match it under a bilinear form."""
+
+    @nn.compact
+    def __call__(self, vectors: Vectors, attributes: Attributes) -> Vectors:
+        width = vectors.shape[-1]
+        keys = nn.Dense(width, use_bias=False, name="bilinear")(attributes)
+        weights = nn.softmax(vectors @ keys.swapaxes(1, 2) * width**-0.5)
+        return vectors + self.param("gain", nn.initializers.ones, (width,)) * (weights @ attributes)
+
+
+class Memory(NamedTuple):
+    scores: WordScores
+    attributes: Attributes
+
+
+@register("att_rk", settings={"model.width": 512}, reduced={"model.width": 256})
+class SemanticAttention(Recurrent):
+    """The image starts the LSTM, whose input and output each attend to the predicted attributes."""
+
+    attributes: int = 10
+
+    def setup(self) -> None:
+        super().setup()
+        self.ranker = nn.Dense(len(self.words), kernel_init=nn.initializers.zeros)
+        self.image = nn.Dense(self.width)
+        self.layer = LSTM(self.width)
+        self.at_input, self.at_output = AttributeAttention(), AttributeAttention()
+
+    def prefill(self, features: Features, max_len: int) -> tuple[Memory, State]:
+        content = content_words(self.words)
+        if not content.any():
+            raise InputError("att_rk needs attributes, but the vocabulary has only stop words")
+        vector = self.drop(features.vector)
+        scores = self.ranker(vector)
+        count = min(self.attributes, int(content.sum()))
+        _, best = jax.lax.top_k(jnp.where(content, scores, -jnp.inf), count)
+        image = self.layer.gates(self.image(vector))
+        state = self.layer.advance(self.layer.blank(len(vector)), image)
+        return Memory(scores, self.embed(best)), state
+
+    def read(self, memory: Memory, state: State, tokens: Tokens) -> Reading:
+        inputs = self.at_input(self.embed(tokens), memory.attributes)
+        states = self.layer(state, self.layer.gates(self.drop(inputs)))
+        outputs = self.at_output(states.output, jnp.tanh(memory.attributes))
+        return Reading(states.last(), self.readout(self.drop(outputs)))
+
+    def losses(self, features: Features, tokens: Tokens, memory: Memory, read: Reading) -> Losses:
+        scores = memory.scores.astype(jnp.float32)
+        return {"ranking": ranking_loss(scores, tokens, content_words(self.words))}

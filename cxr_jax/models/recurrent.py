@@ -1,0 +1,168 @@
+"""Layers and base classes of the recurrent baselines.
+
+A baseline is written once, as layers over a run of tokens. Teacher forcing reads the whole text and
+a search reads one token, so only the recurrence itself is ever inside a loop.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
+from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
+
+Vectors = Float[Array, "batch time width"]
+Gates = Float[Array, "... gates"]
+Flags = Bool[Array, "batch time"]
+
+
+class State(NamedTuple):
+    """Of one layer: at one step, or at every step of a run."""
+
+    cell: Float[Array, "... width"]  # in float32, where small updates are not rounded away
+    output: Float[Array, "... width"]
+
+    def last(self) -> "State":
+        return State(self.cell[:, -1], self.output[:, -1])
+
+    def where(self, condition: Bool[Array, "..."], otherwise: "State") -> "State":
+        return jax.tree.map(lambda a, b: jnp.where(condition[..., None], a, b), self, otherwise)
+
+
+class LSTM(nn.Module):
+    """Takes `gates(inputs)`, not inputs, so that the caller can add shares that never change."""
+
+    GATES: ClassVar = 4
+
+    width: int
+
+    def setup(self) -> None:
+        self.input = nn.Dense(self.GATES * self.width)
+        shape = (self.width, self.GATES * self.width)
+        self.kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+
+    def gates(self, inputs: Float[Array, "... inputs"]) -> Gates:
+        return self.input(inputs)
+
+    def blank(self, *shape: int) -> State:
+        zeros = jnp.zeros((*shape, self.width), jnp.float32)
+        return State(zeros, zeros.astype(self.kernel.dtype))
+
+    def advance(self, state: State, gates: Gates) -> State:
+        write, forget, candidate, show = jnp.split(gates + state.output @ self.kernel, 4, axis=-1)
+        cell = nn.sigmoid(forget + 1) * state.cell + nn.sigmoid(write) * jnp.tanh(candidate)
+        return State(cell, (nn.sigmoid(show) * jnp.tanh(cell)).astype(state.output.dtype))
+
+    def __call__(
+        self, state: State, gates: Gates, restart: Flags | None = None, active: Flags | None = None
+    ) -> State:
+        """The state after each step. It is wiped before a `restart`, and held unless `active`."""
+        blank = self.blank(len(gates))
+
+        def step(old: State, inputs: PyTree) -> tuple[State, State]:
+            gates, restart, active = inputs
+            new = self.advance(old if restart is None else blank.where(restart, old), gates)
+            new = new if active is None else new.where(active, old)
+            return new, new
+
+        return _swap_axes(jax.lax.scan(step, state, _swap_axes((gates, restart, active)))[1])
+
+
+class GRU(LSTM):
+    GATES: ClassVar = 3
+
+    def advance(self, state: State, gates: Gates) -> State:
+        x_reset, x_keep, x_new = jnp.split(gates, 3, axis=-1)
+        h_reset, h_keep, h_new = jnp.split(state.output @ self.kernel, 3, axis=-1)
+        keep = nn.sigmoid(x_keep + h_keep)
+        cell = keep * state.cell + (1 - keep) * jnp.tanh(
+            x_new + nn.sigmoid(x_reset + h_reset) * h_new
+        )
+        return State(cell, cell.astype(state.output.dtype))
+
+
+def _swap_axes(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
+
+
+class Reading(NamedTuple):
+    """What comes of reading a run of tokens."""
+
+    state: PyTree  # after the last of them
+    logits: Logits
+    attention: Float[Array, "batch time regions"] | None = None
+    outputs: Array | None = None  # whatever else the system's `losses` needs of each step
+
+
+class Recurrent(Decoder):
+    """A subclass writes `prefill`, `read` and, if it has any, `losses`."""
+
+    def setup(self) -> None:
+        self.drop = self.make_dropout()
+        init = nn.initializers.normal(0.5)
+        self.embed = nn.Embed(len(self.words), self.width, embedding_init=init)
+        self.readout = nn.Dense(len(self.words))
+
+    def read(self, memory: PyTree, state: PyTree, tokens: Tokens) -> Reading:
+        raise NotImplementedError
+
+    def losses(self, features: Features, tokens: Tokens, memory: PyTree, read: Reading) -> Losses:
+        return {}
+
+    def step(self, memory: PyTree, state: PyTree, token: Token, t: Position) -> Step:
+        state, logits, attention, _ = self.read(memory, state, token[:, None])
+        return state, logits[:, 0], None if attention is None else attention[:, 0]
+
+    def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
+        memory, state = self.prefill(features, tokens.shape[1])
+        read = self.read(memory, state, tokens)
+        return read.logits, self.losses(features, tokens, memory, read)
+
+
+class Sources(NamedTuple):
+    """What attention chooses from."""
+
+    keys: Keys
+    values: Float[Array, "batch regions dim"]
+    mask: Bool[Array, "batch regions"]
+
+
+class Attending(Recurrent):
+    """One layer, whose input is a word and the sources that its previous output attends to."""
+
+    LAYER: ClassVar[type[LSTM]] = LSTM
+
+    region_width: int = 256
+    attention_width: int = 256
+
+    def setup(self) -> None:
+        super().setup()
+        self.layer = self.LAYER(self.width)
+        self.value = nn.Dense(self.region_width)
+        self.attention = AdditiveAttention(self.attention_width, fast=self.fast)
+        self.context = nn.Dense(self.LAYER.GATES * self.width, use_bias=False)
+
+    def sources(
+        self, values: Float[Array, "batch regions dim"], mask: Bool[Array, "batch regions"]
+    ) -> Sources:
+        return Sources(self.attention.keys(values), values, mask)
+
+    def admit(self, context: Float[Array, "batch dim"], state: State) -> Float[Array, "batch dim"]:
+        """As much of the context as the layer is to see."""
+        return context
+
+    def attend(
+        self, sources: Sources, state: State, words: Vectors
+    ) -> tuple[State, Vectors, Float[Array, "batch time regions"]]:
+        """The state, the context and the attention at each word."""
+
+        def step(decoder: Attending, state: State, gates: Gates, t: Position) -> PyTree:
+            weights = decoder.attention(sources.keys, state.output, sources.mask)
+            context = decoder.admit(weighted_sum(sources.values, weights), state)
+            state = decoder.layer.advance(state, gates + decoder.context(context))
+            return state, (state, context, weights)
+
+        return self.scan(step, state, self.layer.gates(words))

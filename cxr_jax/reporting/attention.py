@@ -1,5 +1,6 @@
 """A figure of where the decoder looked for each word."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Sequence
@@ -32,6 +33,31 @@ def attention_figure(
     images: Views, words: Sequence[str], attention: Attention | None, title: str
 ) -> "Figure":
     """The plain views, then the views under each word's attention, in reading order."""
+    mosaic, figure = _mosaic_and_lettering(images, words, attention, title)
+    figure.axes[0].imshow(np.asarray(mosaic), interpolation="none", aspect="auto")
+    return figure
+
+
+def save_attention_figure(
+    path: Path, images: Views, words: Sequence[str], attention: Attention | None, title: str
+) -> None:
+    """Writes the same figure as a PNG."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    # The mosaic is at its final size, yet matplotlib would spend most of a second resampling it.
+    mosaic, figure = _mosaic_and_lettering(images, words, attention, title)
+    figure.set_facecolor("none")
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    lettering = Image.fromarray(np.asarray(canvas.buffer_rgba()))
+    mosaic.paste(lettering, mask=lettering)
+    with atomic(path) as partial:
+        mosaic.save(partial, "PNG", dpi=(_DPI, _DPI), compress_level=1)
+
+
+def _mosaic_and_lettering(
+    images: Views, words: Sequence[str], attention: Attention | None, title: str
+) -> tuple[Image.Image, "Figure"]:
     from matplotlib.figure import Figure
 
     if attention is None or not words:
@@ -63,32 +89,21 @@ def attention_figure(
     figure = Figure(figsize=(mosaic.width / _DPI, mosaic.height / _DPI), dpi=_DPI)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    axes.imshow(np.asarray(mosaic), interpolation="none", aspect="auto")
+    axes.set(xlim=(0, mosaic.width), ylim=(mosaic.height, 0))
 
-    def write(x: float, y: float, text: str, **style: str) -> None:
-        axes.text(x, y, text, size=_FONT_POINTS, parse_math=False, usetex=False, **style)  # type: ignore[arg-type]
-
+    write = functools.partial(axes.text, size=_FONT_POINTS, parse_math=False, usetex=False)
     write(_MARGIN, top - _GAP, _shorten(title, _WIDTH * 0.55), weight="bold")
     write(_WIDTH - _MARGIN, top - _GAP, NOTICE, color="#8a3b00", ha="right")
     for label, (x, y) in zip(labels, corners, strict=True):
         write(x, y - 7, _shorten(label, step_x))
     for line, text in enumerate(notes, start=1):
         write(_MARGIN, bottom + _LINE * line, text)
-    return figure
-
-
-def save_attention_figure(
-    path: Path, images: Views, words: Sequence[str], attention: Attention | None, title: str
-) -> None:
-    """Writes the figure as a PNG."""
-    figure = attention_figure(images, words, attention, title)
-    with atomic(path) as partial:
-        figure.savefig(partial, format="png", dpi=_DPI, pil_kwargs={"compress_level": 1})
+    return mosaic, figure
 
 
 def _overlay(plain: Image.Image, levels: UInt8[np.ndarray, "rows columns"]) -> Image.Image:
     smooth = Image.fromarray(levels).resize(plain.size, Image.Resampling.BILINEAR)
-    heat = Image.fromarray(PALETTE[np.asarray(smooth)])
+    heat = Image.fromarray(PALETTE.take(np.asarray(smooth), axis=0))
     return Image.alpha_composite(plain.convert("RGBA"), heat)
 
 

@@ -25,7 +25,7 @@ class Case:
     words: list[str]  # the generated tokens
     attention: Float[np.ndarray, "words views rows columns"] | None
     truth: frozenset[str]
-    score: float
+    score: float  # ROUGE-L
     kind: str  # best, worst or random
 
 

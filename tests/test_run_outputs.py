@@ -1,0 +1,81 @@
+"""Attention figures, TensorBoard scalars and the terminal's summary."""
+
+import struct
+
+import numpy as np
+import pytest
+from page_kit import HISTORY, HOSTILE, invented_run, spots
+from PIL import Image
+from tensorboardX.proto.event_pb2 import Event
+
+from cxr_jax.reporting.attention import attention_figure, save_attention_figure
+from cxr_jax.reporting.summary import format_summary
+from cxr_jax.reporting.tensorboard import write_scalars
+
+VIEWS = [np.full((32, 32), 128, np.uint8)] * 2
+
+
+def test_each_word_stands_above_its_own_attention():
+    places = {"heart": (0, 1, 2), "left": (1, 3, 0), "apex": (1, 0, 3), "base": (0, 3, 3)}
+    [axes] = attention_figure(VIEWS, list(places), spots(places.values()), "study").axes
+    mosaic = np.asarray(axes.images[0].get_array(), int)
+    labels = {text.get_text(): text.get_position() for text in axes.texts}
+    assert "Research output, not for clinical use" in labels
+    for word, place in places.items():
+        left, baseline = labels[word]
+        inked = (mosaic[baseline:, left] < 255).any(-1)
+        side = inked[inked.argmax() :].argmin()
+        views = mosaic[baseline + inked.argmax() :][:side, left : left + 2 * side]
+        row, column = np.unravel_index(views.sum(-1).argmax(), views.shape[:2])
+        assert (column // side, 4 * row // side, 4 * (column % side) // side) == place
+
+
+@pytest.mark.parametrize(
+    ("words", "attention", "said"),
+    [
+        (["$\\nosuch$"], spots([(0, 0, 0)]), "$\\nosuch$"),
+        (["no", "effusion"], None, "This system has no spatial attention."),
+        ([], spots([]), "The report is empty."),
+    ],
+)
+def test_figures_are_saved_whatever_the_words(tmp_path, words, attention, said):
+    [axes] = attention_figure(VIEWS, words, attention, HOSTILE).axes
+    assert said in [text.get_text() for text in axes.texts]
+    path = tmp_path / "figures" / "study.1.png"
+    save_attention_figure(path, VIEWS, words, attention, HOSTILE)
+    with Image.open(path) as image:
+        assert image.format == "PNG"
+        assert np.asarray(image)[:50].min() < 50  # the title's ink
+
+
+def read_scalars(folder):
+    scalars = []
+    for path in folder.glob("events.*"):
+        data = path.read_bytes()
+        while data:  # a record: its length, a checksum, the event, a checksum
+            end = 12 + struct.unpack_from("<Q", data)[0]
+            event, data = Event.FromString(data[12:end]), data[end + 4 :]
+            scalars += [(v.tag, event.step, v.simple_value) for v in event.summary.value]
+    return scalars
+
+
+def test_scalars_hold_each_epoch_once_however_often_they_are_written(tmp_path):
+    write_scalars(tmp_path, HISTORY[:3])
+    next(tmp_path.iterdir()).rename(tmp_path / "events.out.tfevents.1.earlier")
+    write_scalars(tmp_path, HISTORY)
+    scalars = read_scalars(tmp_path)
+    assert len(scalars) == len(HISTORY) * (len(HISTORY[0]) - 1)
+    assert ("train/loss", 4, 0.5) in scalars
+    assert ("val/cider", 2, 3.0) in scalars
+
+
+def test_the_summary_sets_the_model_beside_its_controls():
+    metrics = invented_run()[0]
+    summary = format_summary(metrics)
+    row = next(line for line in summary.splitlines() if line.startswith("BLEU-4"))
+    columns = [metrics["test"], *metrics["controls"].values()]
+    assert row.split()[1:] == [f"{scores['bleu_4']:.3f}" for scores in columns]
+    assert "synthetic data" in summary
+    assert " ".join(summary.split()).endswith(
+        f"{metrics['signature']['text']} {metrics['verdict']}"
+    )

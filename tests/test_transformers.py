@@ -18,6 +18,7 @@ from cxr_jax.errors import InputError
 from cxr_jax.models import gpt2
 from cxr_jax.models.decoders import get_system
 from cxr_jax.models.transformer import Size, blank_caches
+from cxr_jax.parallel import cast
 from cxr_jax.text.vocabulary import BOS, EOS
 
 WIDTH, HEADS, LAYERS = 16, 2, 2
@@ -263,3 +264,10 @@ def test_a_text_past_the_positions_of_gpt2_is_refused():
     with pytest.raises(InputError, match="at most 1024"):
         tokens = np.ones((2, 1025), int)
         jax.eval_shape(make_decoder("cdgpt2").init, jax.random.key(0), FEATURES, tokens)
+
+
+def test_gpt2_logits_stay_in_float32():
+    decoder = make_decoder("cdgpt2")
+    params, features = cast((compiled("cdgpt2")[1], FEATURES), jnp.bfloat16)
+    variables = {"params": unflatten_dict(params, sep="/")}
+    assert jax.eval_shape(decoder.apply, variables, features, TOKENS)[0].dtype == jnp.float32

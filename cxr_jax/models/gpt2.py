@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -56,7 +57,9 @@ class GPT2(nn.Module):
         x = self.size.make_dropout()(words(tokens) + positions(t + jnp.arange(tokens.shape[1])))
         for n, sources in enumerate(extra):
             x, caches[n], weights = Block(self.size, name=f"block{n}")(x, sources, caches[n], t)
-        return caches, words.attend(nn.LayerNorm(EPSILON, name="norm")(x)), weights
+        # Pretrained logits lie far below zero, where bfloat16 is too coarse to tell them apart.
+        x = nn.LayerNorm(EPSILON, name="norm")(x.astype(jnp.float32))
+        return caches, words.attend(x), weights
 
 
 def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
@@ -133,7 +136,7 @@ def embed_words(
 
     path = locate(source, SETTING, "tokenizer.json")
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        tokenizer: Any = Tokenizer.from_file(str(path))
     except Exception as error:  # before version 1, the library raises nothing narrower
         raise InputError(f"{path}: not a tokenizer ({error})") from error
     # From version 1, a tokenizer encodes only once it is compiled.

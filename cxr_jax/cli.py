@@ -4,10 +4,11 @@ Nothing heavy is imported here, so `--help` is instant and `score` runs without 
 """
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cxr_jax import __version__
@@ -69,19 +70,25 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The values of `--config.KEY=VALUE` by key, and the other words."""
+    overrides, rest, words = {}, [], iter(argv)
+    for word in words:
+        if word.startswith("--config."):
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    return overrides, rest
+
+
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
     """The command's name, and the keyword arguments of its `run`."""
     argv = list(argv) or ["--help"]
     if argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         argv.insert(0, "train")
-    overrides, rest = {}, []
-    words = iter(argv)
-    for word in words:
-        if word.startswith("--config.") and argv[0] in ("train", "evaluate", "predict"):
-            key, equals, value = word.removeprefix("--config.").partition("=")
-            overrides[key] = value if equals else next(words, "")
-        else:
-            rest.append(word)
+    takes_overrides = argv[0] in ("train", "evaluate", "predict")
+    overrides, rest = split_overrides(argv) if takes_overrides else ({}, argv)
     arguments = vars(build_parser().parse_args(rest))
     if overrides:
         arguments["overrides"] = overrides
@@ -90,8 +97,15 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, object]]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     name, arguments = parse(sys.argv[1:] if argv is None else argv)
-    try:
+    with reporting_errors():
         importlib.import_module(f"cxr_jax.commands.{name}").run(**arguments)
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Ends with one message, and no traceback, on whatever the user can put right."""
+    try:
+        yield
     except InputError as error:
         sys.exit(f"error: {error}")
     except BrokenPipeError:  # `| head` has seen enough

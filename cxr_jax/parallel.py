@@ -5,7 +5,7 @@ does its share of them on its own devices.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -37,6 +37,24 @@ class Devices:
 
     def round_up(self, rows: int) -> int:
         return rows + -rows % self.mesh.size
+
+    def jit_rows(self, function: Callable[[PyTree, PyTree], PyTree]) -> Any:
+        """Jits `function(shared, batch)` so that each device does its own rows of the batch."""
+        specs = {"in_specs": (self.replicated.spec, self.split.spec), "out_specs": self.split.spec}
+        return jax.jit(jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs))
+
+    def split_rows(self, function: Callable[[PyTree, PyTree], PyTree]) -> Callable[..., PyTree]:
+        """`jit_rows` for a NumPy batch of any size, with NumPy results."""
+        jitted = self.jit_rows(function)
+
+        def call(shared: PyTree, batch: PyTree) -> PyTree:
+            rows = len(jax.tree.leaves(batch)[0])
+            results = jitted(
+                self.replicate(shared), self.shard(pad_rows(batch, self.round_up(rows)))
+            )
+            return jax.tree.map(lambda x: np.asarray(x)[:rows], results)
+
+        return call
 
 
 def _place(tree: PyTree, sharding: NamedSharding) -> PyTree:

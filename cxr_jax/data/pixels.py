@@ -9,6 +9,7 @@ from PIL import Image
 
 from cxr_jax.data.xray import read_xray
 
+PIXELS_VERSION = 1  # raise it when a file would be read or resized differently
 CLIPPED_PERCENT = 0.5  # at each end: lead markers and collimator edges should not set the range
 CENTRE_GREY = 0.6
 MAX_GAMMA = 3.0

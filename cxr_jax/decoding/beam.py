@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cxr_jax.decoding.rules import NEVER, Rules, StepFunction
+from cxr_jax.decoding.rules import NEVER, Rules, StepFunction, repeat
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
 
@@ -69,7 +69,7 @@ def beam_search(
 
     start = _Beams(
         t=jnp.array(0),
-        state=jax.tree.map(lambda x: jnp.broadcast_to(x, (beam_size, *x.shape)), state),
+        state=repeat(state, beam_size),
         tokens=jnp.full((beam_size, batch, rules.max_length), PAD),
         last=jnp.full((beam_size, batch), BOS, jnp.int32),
         log_prob=jnp.full((beam_size, batch), NEVER).at[0].set(0),  # or all beams would be alike

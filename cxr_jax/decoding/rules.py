@@ -16,12 +16,16 @@ StepFunction = Callable[[PyTree, Int[Array, " batch"], Int[Array, ""]], tuple[Py
 NEVER = -1e9  # a log-probability; finite, so that sums and differences stay numbers
 
 
+def repeat(state: PyTree, count: int) -> PyTree:
+    """The state with a new first axis, of beams or samples."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), state)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Rules:
     max_length: int  # words, without EOS
     min_length: int = 1
     no_repeat_ngram: int = 0  # no run of this many tokens occurs twice; 0 allows all
-    banned: tuple[int, ...] = ()  # besides padding, BOS and <unk>
 
     @jax.named_scope("rules")
     def apply(
@@ -32,9 +36,7 @@ class Rules:
     ) -> Float[Array, "rows vocabulary"]:
         """Strikes out what may not follow the first `t` tokens."""
         ids = np.arange(log_probs.shape[-1])
-        forbidden = np.isin(ids, (PAD, BOS, UNK, *self.banned)) | (ids == EOS) & (
-            t < self.min_length
-        )
+        forbidden = np.isin(ids, (PAD, BOS, UNK)) | (ids == EOS) & (t < self.min_length)
         log_probs = jnp.where(forbidden, NEVER, log_probs)
         if not 0 < self.no_repeat_ngram <= self.max_length:
             return log_probs

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from cxr_jax.decoding.rules import Rules, StepFunction
+from cxr_jax.decoding.rules import Rules, StepFunction, repeat
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
 Choose = Callable[[Float[Array, "rows vocabulary"], Int[Array, ""]], Int[Array, " rows"]]
@@ -14,19 +14,22 @@ Choose = Callable[[Float[Array, "rows vocabulary"], Int[Array, ""]], Int[Array, 
 
 def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch max_length"]:
     """Each row is words, then EOS and padding if it ended in time."""
-    return _write(step, state, rules, 1, lambda logits, _: logits.argmax(-1))[:, 0]
+    return _write(step, repeat(state, 1), rules, lambda logits, _: logits.argmax(-1))[:, 0]
 
 
 def sample(
     step: StepFunction,
-    state: PyTree,
+    states: PyTree,
     rules: Rules,
     key: Key[Array, ""],
-    count: int = 1,
     temperature: float = 1.0,
     shared_noise: bool = False,
 ) -> Int[Array, "batch count max_length"]:
-    """With `shared_noise`, what a study gets does not depend on its place in the batch."""
+    """Each leaf of `states` is [count, batch, ...]: a start for each sample of each study.
+
+    With `shared_noise`, what a study gets does not depend on its place in the batch.
+    """
+    count = len(jax.tree.leaves(states)[0])
 
     def choose(logits: Array, t: Array) -> Array:
         weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
@@ -34,7 +37,7 @@ def sample(
         noise = jax.random.uniform(jax.random.fold_in(key, t), draws)
         return _inverse_cdf(weights, jnp.broadcast_to(noise, (count, len(logits) // count)).ravel())
 
-    return _write(step, state, rules, count, choose)
+    return _write(step, states, rules, choose)
 
 
 def _inverse_cdf(
@@ -47,9 +50,9 @@ def _inverse_cdf(
 
 
 def _write(
-    step: StepFunction, state: PyTree, rules: Rules, count: int, choose: Choose
+    step: StepFunction, states: PyTree, rules: Rules, choose: Choose
 ) -> Int[Array, "batch count max_length"]:
-    batch = len(jax.tree.leaves(state)[0])
+    count, batch = jax.tree.leaves(states)[0].shape[:2]
     rows = count * batch
 
     def unfinished(loop: PyTree) -> Array:
@@ -63,7 +66,6 @@ def _write(
         last = jnp.where((last == EOS) | (last == PAD), PAD, choose(logits, t))
         return t + 1, state, tokens.at[:, t].set(last), last
 
-    state = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), state)
-    start = 0, state, jnp.full((rows, rules.max_length), PAD), jnp.full(rows, BOS, jnp.int32)
+    start = 0, states, jnp.full((rows, rules.max_length), PAD), jnp.full(rows, BOS, jnp.int32)
     tokens = jax.lax.while_loop(unfinished, extend, start)[2]
     return tokens.reshape(count, batch, -1).swapaxes(0, 1)

@@ -31,6 +31,11 @@ _QUALIFIERS = frozenset(
 )
 _ITEM_BREAK = re.compile(r",|\b(?:no|without|consolidations?|pneumothorax|effusions?|disease)\b")
 _QUALIFIER_REACH = 40  # characters
+_PARTS = {  # that no sign covers
+    "bones": r"\b(?:bon[ey]s?|osseous|\w*skeletal|spine|spondyl\w+)\b",
+    "vessels": r"\b(?:vascula\w+)\b",
+    "volume": r"\b(?:\w*(?:expan|inflat|aerat)\w+|volumes?)\b",
+}
 _BOTH_SIDES = {"bilateral", "bilaterally", "bibasilar", "both"}
 
 
@@ -101,3 +106,18 @@ def _qualifiers(sentence: str, start: int) -> frozenset[str]:
     """The narrowing words of the list item whose sign begins at `start`."""
     before = plain(sentence[max(0, start - _QUALIFIER_REACH) : start])
     return _QUALIFIERS.intersection(_ITEM_BREAK.split(before)[-1].split())
+
+
+def clash(sentence_a: str, sentence_b: str) -> bool:
+    """Whether a report should have only one of them: they contradict, or share a subject."""
+    return bool(_subjects(sentence_a) & _subjects(sentence_b)) or contradict(sentence_a, sentence_b)
+
+
+@functools.lru_cache(CACHED_SENTENCES)
+def _subjects(sentence: str) -> frozenset[str]:
+    """Its own words, the signs that it names, and the parts that it speaks of."""
+    text, signs = plain(sentence), {claim.sign for claim in claims(sentence)}
+    if {"opacity", "atelectasis", "edema"} <= signs:  # "clear" may stand beside "no consolidation"
+        signs = signs - {"airspace disease", "consolidation", "pneumonia", "edema"}
+    parts = (name for name, pattern in _PARTS.items() if re.search(pattern, text))
+    return frozenset({re.sub(r"\W", "", text), *signs, *parts})

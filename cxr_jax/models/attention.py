@@ -11,7 +11,6 @@ Scores = Float[Array, "batch regions"]
 ScoreWeights = tuple[Keys, Float[Array, " width"]]  # the keys, and v
 
 EXPONENT_LIMIT = 20.0  # keeps the product of two exponentials within float32
-STEPS_FUSED = 10
 
 
 def masked_softmax(scores: Float[Array, "... regions"], mask: Bool[Array, "... regions"]) -> Array:
@@ -50,25 +49,14 @@ def rational_scores_gradient(
     queries: Float[Array, "time batch width"],
     cotangents: Float[Array, "time batch regions"],
 ) -> ScoreWeights:
-    """The gradient for the keys and v, summed over time with few passes over the keys."""
+    """The gradient for the keys and v. Unrolled, the sum over time fuses into one pass for each."""
     keys, v = weights
-
-    def add(sums: tuple[Keys, Keys], chunk: tuple[Array, Array]) -> tuple[tuple[Keys, Keys], None]:
-        for_keys, for_v = sums
-        for query, cotangent in zip(*chunk, strict=True):
-            denominator = 1 + keys * query[:, None]
-            for_keys += cotangent[..., None] * query[:, None] / jnp.square(denominator)
-            for_v += cotangent[..., None] / denominator
-        return (for_keys, for_v), None
-
-    def in_chunks(x: Array) -> Array:
-        x = jnp.pad(x, ((0, -len(x) % STEPS_FUSED), (0, 0), (0, 0)))
-        return x.reshape(-1, STEPS_FUSED, *x.shape[1:])
-
-    zeros = jnp.zeros_like(keys)
-    (for_keys, for_v), _ = jax.lax.scan(
-        add, (zeros, zeros), (in_chunks(queries), in_chunks(cotangents))
-    )
+    for_keys = for_v = jnp.zeros_like(keys)
+    for query, cotangent in zip(queries[:, :, None], cotangents[..., None], strict=True):
+        denominator = 1 + keys * query
+        for_keys += cotangent * query / jnp.square(denominator)
+        for_v += cotangent / denominator
+    for_keys, for_v = jax.lax.optimization_barrier((for_keys, for_v))
     return 2 * v * for_keys, -2 * for_v.sum((0, 1))
 
 

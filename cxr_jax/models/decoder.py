@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 Tokens = Int[Array, "batch time"]
 Token = Int[Array, " batch"]
 Position = Int[Array, ""]
+Findings = Float[Array, "batch findings"]
 Logits = Float[Array, "batch time vocabulary"]
 Attention = Float[Array, "batch regions"]
 Losses = dict[str, Float[Array, " batch"]]  # already weighted; added to the loss per token
@@ -24,7 +25,7 @@ class Features(NamedTuple):
     mask: Bool[Array, "batch regions"]  # false on the regions of an absent view
     vector: Float[Array, "batch global"]  # the pooled grid, or fc7
     # In `__call__`, the true findings. In decoding, the classifier's, or zeros without one.
-    findings: Float[Array, "batch findings"]
+    findings: Findings
 
 
 class Decoder(nn.Module):
@@ -34,6 +35,7 @@ class Decoder(nn.Module):
     """
 
     CONTEXT: ClassVar = ("words", "num_findings", "training", "fast", "parent", "name")
+    CLASSIFIES: ClassVar = False  # whether to fit a finding classifier, which then feeds decoding
 
     words: tuple[str, ...]  # the vocabulary
     num_findings: int

@@ -7,17 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
 from jaxtyping import Array, PyTree, UInt8
 
 from cxr_jax import parallel
+from cxr_jax.data.features import FEATURE_DTYPE
 from cxr_jax.errors import InputError
 from cxr_jax.models import vgg, weights
 from cxr_jax.storage import file_sha256, fingerprint
 
 RANDOM = "random"  # as `encoder.weights`: seeded random weights, which must be asked for by name
 FEATURE_VERSION = 1  # raise it when the same pixels and weights would give other features
-FEATURE_DTYPE = np.float16
 CPU_SINGLE_IMAGE_BLOCKS = 3  # these outgrow a CPU's cache unless they run image by image
 
 
@@ -31,6 +30,7 @@ class Encoder:
     finetune_blocks: int = 0
     final_pool: bool = True
     fc7: bool = False
+    zones: int = 1
 
     def __post_init__(self) -> None:
         if self.name not in vgg.ARCHITECTURES:
@@ -84,7 +84,8 @@ class Encoder:
         if self.weights == RANDOM:
             return vgg.random_params(self.blocks)
         path = weights.locate(self.weights, "encoder.weights")
-        return vgg.load_timm_params(path, self.blocks, self.fc7)
+        tensors = weights.read_tensors(path, vgg.timm_shapes(self.blocks, self.fc7))
+        return vgg.port(tensors, self.blocks, self.fc7)
 
 
 class Trunk:
@@ -100,12 +101,7 @@ class Trunk:
         params = vgg.with_winograd_kernels(params) if fast else params
         self.params = self.devices.replicate(parallel.cast(params, dtype))
         forward = functools.partial(_forward, encoder.trunk, dtype, fast)
-        rows = PartitionSpec("batch")
-        self.forward = jax.jit(
-            jax.shard_map(
-                forward, mesh=self.devices.mesh, in_specs=(PartitionSpec(), rows), out_specs=rows
-            )
-        )
+        self.forward = self.devices.jit_rows(forward)
 
     def __call__(self, pixels: UInt8[np.ndarray, "images size size"]) -> dict[str, np.ndarray]:
         # One batch shape: an image then has the same features whatever comes with it.

@@ -29,6 +29,15 @@ def direct(operations: Mapping[str, Operation], weights: Mapping[str, PyTree]) -
     return lambda name, x: operations[name].apply(weights[name], x)
 
 
+@jax.custom_vjp
+def _tap(result: Array, tap: Array) -> Array:
+    """The result as it is. The tap's gradient is the result's cotangent."""
+    return result
+
+
+_tap.defvjp(lambda result, _: (result, None), lambda _, cotangent: (cotangent, cotangent))
+
+
 def hoisted_scan(
     cell: Cell,
     operations: Mapping[str, Operation],
@@ -37,7 +46,10 @@ def hoisted_scan(
     state: PyTree,
     inputs: Array,
 ) -> Array:
-    """The outputs of `cell(use, constants, state, input)` along axis 0. Constants get no gradient."""
+    """The outputs of `cell(use, constants, state, input)` along axis 0.
+
+    `constants` get no gradient.
+    """
 
     def tapped_step(weights: PyTree, constants: PyTree, state: PyTree, step: PyTree) -> PyTree:
         x, taps = step
@@ -45,8 +57,7 @@ def hoisted_scan(
 
         def use(name: str, operand: Array) -> Array:
             operands[name], results[name] = operand, operations[name].apply(weights[name], operand)
-            # The tap is zero. Its gradient is the cotangent of the result.
-            return results[name] + taps[name] if taps else results[name]
+            return _tap(results[name], taps[name]) if taps else results[name]
 
         state, output = cell(use, constants, state, x)
         return state, (output, operands, results)

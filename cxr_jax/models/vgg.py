@@ -1,6 +1,6 @@
 """VGG networks, and the port of timm's VGG16 weights."""
 
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from cxr_jax.models import winograd
-from cxr_jax.models.weights import read_tensors
 
 Blocks = tuple[tuple[int, ...], ...]  # the width of each convolution of each block
 
@@ -104,28 +103,31 @@ def random_params(blocks: Blocks) -> dict[str, Any]:
     return params
 
 
-def load_timm_params(path: Path, blocks: Blocks, fc7: bool) -> dict[str, Any]:
-    """Reads weights in timm's layout, in which fc6 and fc7 are convolutions too."""
-    layers: dict[str, tuple[str, tuple[int, ...]]] = {}
+def _timm_layers(blocks: Blocks, fc7: bool) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+    """Each layer's name here, its name in timm, and its shape there, where fc6 and fc7 convolve."""
     position, channels = 0, 3
     for block, widths in enumerate(blocks):
         for index, width in enumerate(widths):
-            layers[_layer_name(block, index)] = f"features.{position}", (width, channels, 3, 3)
+            yield _layer_name(block, index), f"features.{position}", (width, channels, 3, 3)
             position, channels = position + 2, width  # each is followed by a ReLU
         position += 1  # and each block by a pool
     if fc7:
-        layers["fc6"] = "pre_logits.fc1", (FC_WIDTH, channels, 7, 7)
-        layers["fc7"] = "pre_logits.fc2", (FC_WIDTH, FC_WIDTH, 1, 1)
+        yield "fc6", "pre_logits.fc1", (FC_WIDTH, channels, 7, 7)
+        yield "fc7", "pre_logits.fc2", (FC_WIDTH, FC_WIDTH, 1, 1)
 
+
+def timm_shapes(blocks: Blocks, fc7: bool) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for _, key, shape in _timm_layers(blocks, fc7):
+        shapes |= {f"{key}.weight": shape, f"{key}.bias": shape[:1]}
+    return shapes
+
+
+def port(tensors: Mapping[str, Any], blocks: Blocks, fc7: bool) -> dict[str, Any]:
+    """Parameters for `VGG`, from tensors in timm's layout."""
     params = {}
-    for name, (key, shape) in layers.items():
-        weight, bias = read_tensors(
-            path, {f"{key}.weight": shape, f"{key}.bias": shape[:1]}
-        ).values()
-        kernel = np.ascontiguousarray(weight.transpose(2, 3, 1, 0))
-        is_dense = name.startswith("fc")
-        params[name] = {
-            "kernel": kernel.reshape(-1, FC_WIDTH) if is_dense else kernel,
-            "bias": bias,
-        }
+    for name, key, _ in _timm_layers(blocks, fc7):
+        kernel = tensors[f"{key}.weight"].transpose(2, 3, 1, 0)
+        kernel = kernel.reshape(-1, FC_WIDTH) if name.startswith("fc") else kernel
+        params[name] = {"kernel": kernel, "bias": tensors[f"{key}.bias"]}
     return params

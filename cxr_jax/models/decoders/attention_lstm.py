@@ -8,11 +8,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.models import attention, hoisting
-from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
+from cxr_jax.models.decoder import (
+    Decoder,
+    Features,
+    Findings,
+    Logits,
+    Losses,
+    Position,
+    Step,
+    Token,
+    Tokens,
+)
 from cxr_jax.models.decoders import register
 
 Hidden = Float[Array, "batch width"]
-Gates = Float[Array, "batch gates"]
+Gates = Float[Array, "... batch gates"]
 State = tuple[tuple[Hidden, Hidden], ...]  # the cell and the output of each layer
 
 READ = hoisting.Operation(
@@ -25,10 +35,12 @@ class Memory(NamedTuple):
     weights: dict[str, PyTree]  # of each operation of the recurrence; keys and values among them
     mask: Bool[Array, "batch regions"]
     word_gates: Float[Array, "vocabulary gates"]  # each word's share of the first layer's gates
-    study_gates: Gates  # the share that is the same at every step
 
 
-@register("lstm_attention")
+NARROW = {"model.attention_width": 64}
+
+
+@register("lstm_attention", reduced=NARROW, demo=NARROW)
 class AttentionLSTM(Decoder):
     """The image vector is the first input. Each later one is a word and the attended regions."""
 
@@ -36,6 +48,7 @@ class AttentionLSTM(Decoder):
     ATTENDS: ClassVar = True
 
     layers: int = 1
+    attention_width: int = 256
 
     def setup(self) -> None:
         width, gates = self.width, self.GATES * self.width
@@ -47,14 +60,15 @@ class AttentionLSTM(Decoder):
         shapes = {f"recurrent{n}": (width, gates) for n in range(self.layers)}
         shapes |= {f"input{n}": (width, gates) for n in range(1, self.layers)}
         if self.ATTENDS:
-            self.value, self.key = nn.Dense(width), nn.Dense(width)
-            self.v = self.param("v", nn.initializers.normal(width**-0.5), (width,))
-            shapes |= {"query": (width, width), "context": (width, gates)}
+            narrow = self.attention_width
+            self.value, self.key = nn.Dense(narrow), nn.Dense(narrow)
+            self.v = self.param("v", nn.initializers.normal(narrow**-0.5), (narrow,))
+            shapes |= {"query": (width, narrow), "context": (narrow, gates)}
         # Bare kernels, not Dense layers, so that `hoisted_scan` can take over their gradients.
         init = nn.initializers.lecun_normal()
         self.kernels = {name: self.param(name, init, shape) for name, shape in shapes.items()}
 
-    def prefill(self, features: Features, max_len: int) -> tuple[Memory, State]:
+    def prefill(self, features: Features, max_len: int) -> tuple[Memory, tuple[State, Findings]]:
         weights = dict(self.kernels)
         if self.ATTENDS:
             with jax.named_scope("keys_and_values"):
@@ -65,17 +79,23 @@ class AttentionLSTM(Decoder):
         blank = ((jnp.zeros(image.shape, jnp.float32), jnp.zeros_like(image)),) * self.layers
         state = self.update(self.use(weights), blank, self.word(image))
         word_gates = self.word(self.embed.embedding)
-        return Memory(weights, features.mask, word_gates, self.study_gates(features)), state
+        # The findings are state, not memory, so that each sample of a study can have its own.
+        return Memory(weights, features.mask, word_gates), (state, features.findings)
 
-    def step(self, memory: Memory, state: State, token: Token, t: Position) -> Step:
-        gates = memory.word_gates[token] + memory.study_gates
-        state, weights = self.advance(self.use(memory.weights), memory.mask, state, gates)
-        return state, self.logits(state[-1][1]), weights
+    def step(
+        self, memory: Memory, state: tuple[State, Findings], token: Token, t: Position
+    ) -> Step:
+        layers, findings = state
+        gates = self.condition(memory.word_gates[token], findings)
+        layers, weights = self.advance(self.use(memory.weights), memory.mask, layers, gates)
+        return (layers, findings), self.logits(layers[-1][1]), weights
 
     def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
         # Only the recurrence is in the loop: what comes before and after is one matmul each.
-        memory, state = self.prefill(features, tokens.shape[1])
-        gates = self.word(self.drop(self.embed(tokens))) + memory.study_gates[:, None]
+        memory, (state, findings) = self.prefill(features, tokens.shape[1])
+        gates = self.condition(
+            self.word(self.drop(self.embed(tokens.T))), findings
+        )  # time comes first
 
         def cell(
             use: hoisting.Use, mask: Array, state: State, gates: Gates
@@ -84,17 +104,17 @@ class AttentionLSTM(Decoder):
             return state, state[-1][1]
 
         if self.fast:
-            operations, gates = self.operations(), gates.swapaxes(0, 1)
-            outputs = hoisting.hoisted_scan(
-                cell, operations, memory.weights, memory.mask, state, gates
-            )
-            return self.logits(outputs).swapaxes(0, 1), {}
-        use = self.use(memory.weights)
-        outputs = self.scan(lambda _, state, x, t: cell(use, memory.mask, state, x), state, gates)
+            operations, weights = self.operations(), memory.weights
+            outputs = hoisting.hoisted_scan(cell, operations, weights, memory.mask, state, gates)
+            outputs = outputs.swapaxes(0, 1)
+        else:
+            use, gates = self.use(memory.weights), gates.swapaxes(0, 1)
+            outputs = self.scan(lambda _, old, x, t: cell(use, memory.mask, old, x), state, gates)
         return self.logits(outputs), {}
 
-    def study_gates(self, features: Features) -> Gates:
-        return jnp.zeros((1, 1), features.vector.dtype)
+    def condition(self, gates: Gates, findings: Findings) -> Gates:
+        """The paper's model takes no notice of findings."""
+        return gates
 
     @jax.named_scope("readout")
     def logits(self, output: Float[Array, "... width"]) -> Float[Array, "... vocabulary"]:
@@ -150,7 +170,7 @@ class PlainLSTM(AttentionLSTM):
     ATTENDS: ClassVar = False
 
 
-@register("gru")
+@register("gru", reduced=NARROW, demo=NARROW)
 class AttentionGRU(AttentionLSTM):
     GATES: ClassVar = 3
 

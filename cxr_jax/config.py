@@ -1,0 +1,167 @@
+"""The config of an experiment: its defaults, its file, and overrides from the command line."""
+
+import math
+import runpy
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from cxr_jax.errors import InputError
+from cxr_jax.models.decoders import DEFAULT_SYSTEM, get_system
+
+__all__ = ["DEFAULT_SYSTEM", "ConfigDict", "base_config"]
+
+# A wheel holds the configs inside the package, and a checkout beside it.
+_PACKAGE = Path(__file__).parent
+_SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
+
+_PATHS = ("data.source", "data.split_file", "encoder.weights", "model.weights")
+_FIXED = ("system", "data.dataset")  # other defaults follow from these
+_AT_LEAST_ONE = (
+    "epochs",
+    "batch_size",
+    "beam_size",
+    "width",
+    "layers",
+    "heads",
+    "min_length",
+    "zones",
+    "attention_width",
+)
+_BELOW_ONE = ("dropout", "view_dropout", "average_decay", "sensitivity")
+_POSITIVE = ("learning_rate", "clip_norm", "temperature", "sensitivity")
+SELECTABLE = ("val_loss", "val_bleu_4", "val_rouge_l", "val_cider", "val_finding_f1")
+
+
+def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
+    """The paper's experiment, changed as the system asks. docs/configuration.md has the keys."""
+    config = ConfigDict(
+        {
+            "system": system,
+            "seed": 0,
+            "precision": "auto",
+            "data": {
+                "dataset": dataset,
+                "source": placeholder(str),
+                "protocol": "report",
+                "section": "findings",
+                "split_file": placeholder(str),
+                "split_seed": 0,
+                "phantoms": 0,
+            },
+            "encoder": {
+                "name": "vgg16",
+                "weights": "timm/vgg16.tv_in1k",
+                "image_size": 224,
+                "finetune_blocks": 0,
+                "final_pool": True,
+                "fc7": False,
+                "zones": 1,
+            },
+            "model": get_system(system).decoder.options(),
+            "train": {
+                "epochs": 15,
+                "batch_size": 64,
+                "learning_rate": 1e-3,
+                "encoder_rate_scale": 0.1,
+                "warmup_steps": 0,
+                "weight_decay": 0.0,
+                "clip_norm": 5.0,
+                "average_decay": 0.0,
+                "view_dropout": 0.0,
+                "select": "val_bleu_4",
+                "self_critical_epochs": 0,
+                "self_critical_rate_scale": 0.1,
+                "cider_reward": 1.0,
+                "finding_reward": 0.0,
+            },
+            "decode": {
+                "beam_size": 1,
+                "length_penalty": 1.0,
+                "min_length": 1,
+                "no_repeat_ngram": 0,
+                "samples": 0,
+                "temperature": 0.9,
+                "finding_weight": 0.05,
+                "sensitivity": 0.5,
+                "batch_size": 64,
+            },
+        }
+    ).lock()
+    config.update_from_flattened_dict(get_system(system).settings)
+    return config
+
+
+def load_config(spec: str) -> tuple[ConfigDict, str]:
+    """The config of `FILE[:SYSTEM]` or `NAME[:SYSTEM]`, and a name for its run."""
+    file, colon, system = spec.rpartition(":")
+    if not colon or system.endswith(".py"):
+        file, system = spec, ""
+    candidates = [Path(file), *(folder / f"{file}.py" for folder in _SHIPPED)]
+    path = next((path for path in candidates if path.is_file()), None)
+    if path is None:
+        shipped = sorted(path.stem for folder in _SHIPPED for path in folder.glob("*.py"))
+        raise InputError(f"{file}: no such config file. The shipped ones: {', '.join(shipped)}")
+    try:
+        config = runpy.run_path(str(path))["get_config"](*filter(None, [system]))
+    except InputError:
+        raise
+    except Exception as error:  # the file is the user's own code
+        raise InputError(f"{path}: get_config failed: {type(error).__name__}: {error}") from error
+    return config, "-".join(filter(None, [path.stem, system]))
+
+
+def override(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
+    """A checked copy with the values of `--config.KEY=VALUE`, and with absolute paths."""
+    config, known = ConfigDict(config.to_dict()), dict(flatten(config.to_dict()))
+    for key, text in overrides.items():
+        if key in _FIXED:
+            raise InputError(f"--config.{key}: choose it with --config=FILE:SYSTEM")
+        if key not in known:
+            section = key.partition(".")[0]
+            near = [name for name in known if name.startswith(f"{section}.")] or known
+            raise InputError(f"--config.{key}: no such key. There are: {', '.join(near)}")
+        config.update_from_flattened_dict({key: _parse(key, text, type(known[key]))})
+    for key, value in flatten(config.to_dict()):
+        if key in _PATHS and value and (path := Path(value).expanduser()).exists():
+            config.update_from_flattened_dict({key: str(path.absolute())})
+        _check(key, value)
+    return config
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _parse(key: str, text: str, kind: type) -> Any:
+    parsers = {bool: flags.BooleanParser(), int: flags.IntegerParser(), float: flags.FloatParser()}
+    try:
+        return parsers[kind].parse(text) if kind in parsers else text
+    except ValueError:
+        raise InputError(f"--config.{key}: {text!r} is not of type {kind.__name__}") from None
+
+
+def _check(key: str, value: Any) -> None:
+    name = key.rpartition(".")[2]
+    if key == "train.select" and value not in SELECTABLE:
+        raise InputError(f"{key} is {value!r}; choose from {', '.join(SELECTABLE)}")
+    if not isinstance(value, int | float):
+        return
+    rules = {
+        "finite, and not negative": math.isfinite(value) and value >= 0,
+        "at least 1": name not in _AT_LEAST_ONE or value >= 1,
+        "below 1": name not in _BELOW_ONE or value < 1,
+        "above 0": name not in _POSITIVE or value > 0,
+        "at most 1,024": name not in ("beam_size", "samples") or value <= 1024,
+    }
+    for rule, holds in rules.items():
+        if not holds:
+            raise InputError(f"{key} is {value}; it must be {rule}")

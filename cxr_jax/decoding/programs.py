@@ -1,0 +1,124 @@
+"""Joins a model to the searches. Each method is a pure function of (variables, batch), to jit."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from cxr_jax.decoding.beam import beam_search
+from cxr_jax.decoding.rules import Rules, StepFunction, repeat
+from cxr_jax.decoding.sampling import greedy, sample
+from cxr_jax.models.captioner import Captioner, Images, Variables
+from cxr_jax.models.classifier import Classifier
+from cxr_jax.models.decoder import Findings
+from cxr_jax.text.vocabulary import BOS
+
+Written = Int[Array, "batch max_length"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """The fields are the keys of `config.decode`."""
+
+    beam_size: int
+    length_penalty: float
+    min_length: int
+    no_repeat_ngram: int
+    samples: int
+    temperature: float
+    finding_weight: float
+    sensitivity: float
+    batch_size: int
+
+
+def shift_threshold(threshold: Findings, sensitivity: float) -> Findings:
+    """Unchanged at 0.5. Towards 1 it falls to 0, and more is reported."""
+    odds = threshold / (1 - threshold) * (1 - sensitivity) / sensitivity
+    return odds / (1 + odds)
+
+
+@dataclasses.dataclass(frozen=True)
+class Programs:
+    model: Captioner
+    settings: Decoding
+    rules: Rules
+
+    def classify(self, variables: Variables, images: Images) -> tuple[Findings, Findings]:
+        """Each finding's probability and threshold. Without a classifier, none is ever passed."""
+        if not self.model.decoder.CLASSIFIES:
+            zeros = jnp.zeros((len(images["views"]), self.model.decoder.num_findings))
+            return zeros, zeros + 0.5
+        vector = self.model.apply(self.model.for_compute(variables), images, method="image_vector")
+        return Classifier(**variables["constants"]["classifier"])(vector, images["views"])
+
+    @jax.named_scope("search")
+    def likeliest(self, variables: Variables, images: Images) -> Written:
+        step, state = self._start(variables, images, self._flagged(variables, images))
+        if self.settings.beam_size == 1:
+            return greedy(step, state, self.rules)
+        return beam_search(
+            step, state, self.rules, self.settings.beam_size, self.settings.length_penalty
+        )
+
+    @jax.named_scope("search")
+    def samples(
+        self, variables: Variables, images: Images
+    ) -> Int[Array, "batch samples max_length"]:
+        """Each has findings drawn by their probabilities. The same images give the same samples."""
+        probabilities, _ = self.classify(variables, images)
+        count, (finding_key, word_key) = self.settings.samples, jax.random.split(jax.random.key(0))
+        # Evenly spread draws, so that a finding's share of the samples is its probability.
+        evenly = jnp.tile(
+            (jnp.arange(count)[:, None, None] + 0.5) / count, (1, 1, probabilities.shape[1])
+        )
+        drawn = jax.random.permutation(finding_key, evenly, independent=True) < probabilities
+        states = jax.vmap(lambda findings: self._start(variables, images, findings)[1])(
+            drawn.astype(jnp.float32)
+        )
+        step, _ = self._start(variables, images, probabilities)
+        return sample(
+            step, states, self.rules, word_key, self.settings.temperature, shared_noise=True
+        )
+
+    def explore(
+        self, inputs: tuple[Variables, Key[Array, ""]], batch: tuple[Images, Findings]
+    ) -> tuple[Written, Written]:
+        """A sample and the greedy text of each study, for self-critical training."""
+        variables, key = inputs
+        step, state = self._start(variables, *batch)
+        return sample(step, repeat(state, 1), self.rules, key)[:, 0], greedy(
+            step, state, self.rules
+        )
+
+    def attend(
+        self, variables: Variables, batch: tuple[Images, Written]
+    ) -> Float[Array, "batch max_length regions"] | None:
+        (images, tokens), length = batch, self.rules.max_length
+        findings, variables = self._flagged(variables, images), self.model.for_compute(variables)
+        memory, state = self.model.apply(variables, images, findings, length, method="prefill")
+
+        def step(state: PyTree, inputs: tuple[Array, Array]) -> tuple[PyTree, Array | None]:
+            state, _, weights = self.model.apply(variables, memory, state, *inputs, method="step")
+            return state, weights
+
+        inputs = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=BOS)
+        weights = jax.lax.scan(step, state, (inputs.T, jnp.arange(length)))[1]
+        return None if weights is None else weights.swapaxes(0, 1).astype(jnp.float32)
+
+    def _flagged(self, variables: Variables, images: Images) -> Findings:
+        probabilities, threshold = self.classify(variables, images)
+        return (probabilities > shift_threshold(threshold, self.settings.sensitivity)).astype(
+            jnp.float32
+        )
+
+    def _start(
+        self, variables: Variables, images: Images, findings: Findings
+    ) -> tuple[StepFunction, PyTree]:
+        variables, length = self.model.for_compute(variables), self.rules.max_length
+        memory, state = self.model.apply(variables, images, findings, length, method="prefill")
+
+        def step(state: PyTree, token: Array, t: Array) -> tuple[PyTree, Array]:
+            return self.model.apply(variables, memory, state, token, t, method="step")[:2]
+
+        return step, state

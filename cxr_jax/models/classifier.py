@@ -1,0 +1,114 @@
+"""The finding classifier: logistic regression on the image vector, calibrated on validation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+Vectors = Float[np.ndarray, "studies dim"]
+Labels = Float[np.ndarray, "studies findings"]
+
+PENALTIES = (1.0, 0.4, 0.15, 0.01)  # L2, times the number of inputs
+LOWEST_THRESHOLD = 0.05  # or a finding that the data lacks would be reported on a whim
+CALIBRATION_PENALTY = 3.0  # draws a rare finding's calibration towards none at all
+
+
+class Classifier(NamedTuple):
+    """Two heads: one for whole studies, and one for a single view, frontal or lateral."""
+
+    kernel: Float[Array, "heads dim findings"]
+    bias: Float[Array, "heads findings"]
+    threshold: Float[Array, "heads findings"]  # the probability above which to report a finding
+
+    def __call__(
+        self, vector: Float[Array, "batch dim"], views: Bool[Array, "batch views"]
+    ) -> tuple[Float[Array, "batch findings"], Float[Array, "batch findings"]]:
+        """The probabilities, and the thresholds that go with them."""
+        single = views.sum(1, keepdims=True) == 1
+        study, view = jnp.matmul(vector, self.kernel, precision="highest") + self.bias[:, None]
+        threshold = jnp.where(single, self.threshold[1], self.threshold[0])
+        return jax.nn.sigmoid(jnp.where(single, view, study)), threshold
+
+
+def fit_head(train: tuple[Vectors, Labels], val: tuple[Vectors, Labels]) -> tuple[np.ndarray, ...]:
+    """A kernel, bias and thresholds. Validation chooses the penalty and calibrates."""
+    (x, y), (val_x, val_y) = train, val
+    heads, start = [], np.zeros((x.shape[1] + 1, y.shape[1]))
+    for penalty in PENALTIES:
+        start = _logistic(x, y, penalty * x.shape[1], start)
+        heads.append((start[:-1].astype(np.float32), start[-1].astype(np.float32)))
+    kernel, bias = min(heads, key=lambda head: _surprise(val_x @ head[0] + head[1], val_y))
+
+    logits = val_x @ kernel + bias
+    slope, shift = _calibrate(logits, val_y)
+    threshold = _threshold(_sigmoid(slope * logits + shift))
+    return tuple(np.float32(part) for part in (slope * kernel, slope * bias + shift, threshold))
+
+
+def _logistic(x: Vectors, y: Labels, penalty: float, start: np.ndarray) -> np.ndarray:
+    """The kernel, with the bias as its last row."""
+    # Half a study of each kind keeps the bias finite for a finding that never occurs.
+    y = (y * len(y) + 0.5) / (len(y) + 1)
+    bias_scale = x.shape[1] ** 0.5  # as steep as the kernel, so that the search is quick
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel = weights[:-1].astype(np.float32)
+        logits = x @ kernel + bias_scale * weights[-1]
+        errors = (_sigmoid(logits) - y).astype(np.float32)
+        slopes = np.vstack([x.T @ errors + penalty * kernel, bias_scale * errors.sum(0)])
+        return _surprise(logits, y) + penalty / 2 * np.square(weights[:-1]).sum(), slopes
+
+    scale = np.append(np.ones(x.shape[1]), bias_scale)[:, None]
+    return _minimize(objective, start / scale) * scale
+
+
+def _calibrate(logits: Labels, y: Labels) -> np.ndarray:
+    """Platt scaling: a slope and a shift for each finding."""
+    centre = logits.mean(0)
+    none = np.stack([np.ones_like(centre), centre])
+
+    def objective(line: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = line[0] * (logits - centre) + line[1]
+        errors, away = _sigmoid(scaled) - y, line - none
+        slopes = np.stack([(errors * (logits - centre)).sum(0), errors.sum(0)])
+        penalty = CALIBRATION_PENALTY / 2 * np.square(away).sum()
+        return _surprise(scaled, y) + penalty, slopes + CALIBRATION_PENALTY * away
+
+    slope, level = _minimize(objective, none)
+    return np.stack([slope, level - slope * centre])
+
+
+def _threshold(probabilities: Labels) -> Float[np.ndarray, " findings"]:
+    """Half the best expected F1, which is the best threshold for F1 (Lipton et al., 2014).
+
+    The expectation is steadier than a count of the few validation cases of a rare finding.
+    """
+    hits = np.sort(probabilities, axis=0)[::-1].cumsum(0)
+    f1 = 2 * hits / (hits[-1] + np.arange(1, len(hits) + 1)[:, None])
+    return f1.max(0).clip(2 * LOWEST_THRESHOLD) / 2
+
+
+def _minimize(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray
+) -> np.ndarray:
+    from scipy.optimize import minimize  # slow to import, and prediction does not need it
+
+    def flat(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slopes = objective(point.reshape(start.shape))
+        return value, slopes.ravel().astype(np.float64)
+
+    options = {"maxiter": 60, "ftol": 1e-5}
+    return minimize(flat, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(
+        start.shape
+    )
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def _surprise(logits: np.ndarray, y: Labels) -> float:
+    return float((np.logaddexp(0, logits) - y * logits).sum(dtype=np.float64))

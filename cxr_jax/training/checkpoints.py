@@ -1,0 +1,55 @@
+"""Keeps the latest and the best epoch with Orbax, in a form that any set of devices can load."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+
+from cxr_jax.errors import InputError
+from cxr_jax.training.history import History
+from cxr_jax.training.state import State
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.wanted = folder, set[int]()
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=self, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        self.manager = ocp.CheckpointManager(folder.absolute(), options=options)
+
+    def should_preserve(self, checkpoints: Sequence[Any], **_: Any) -> list[bool]:
+        """Orbax's preservation policy. It reads no old checkpoint, which may be half deleted."""
+        return [checkpoint.step in self.wanted for checkpoint in checkpoints]
+
+    def latest(self) -> int | None:
+        return self.manager.latest_step()
+
+    def save(self, state: State, history: History, best_epoch: int) -> None:
+        """The history goes into the same atomic write, so that the two cannot disagree."""
+        self.wanted = {len(history), best_epoch}
+        items = ocp.args.Composite(
+            state=ocp.args.StandardSave(_by_path(jax.device_get(state))),
+            history=ocp.args.JsonSave({"epochs": history}),
+        )
+        self.manager.save(len(history), args=items)
+
+    def restore(self, epoch: int, like: State) -> tuple[State, History]:
+        template = _by_path(jax.device_get(like))
+        items = ocp.args.Composite(
+            state=ocp.args.StandardRestore(template), history=ocp.args.JsonRestore()
+        )
+        try:
+            saved = self.manager.restore(epoch, args=items)
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            cause = str(error).partition("\n")[0][:200]
+            raise InputError(f"{self.folder / str(epoch)}: damaged checkpoint ({cause})") from error
+        leaves = [saved.state[path] for path in template]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves), saved.history["epochs"]
+
+
+def _by_path(state: State) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}

@@ -1,0 +1,139 @@
+"""The optimiser, the loss, and the one training step."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Key, PyTree
+
+from cxr_jax.models.captioner import Captioner, Images, Variables
+from cxr_jax.text.vocabulary import BOS, PAD
+from cxr_jax.training.state import State
+
+# `images`, `findings`, `tokens` [batch time] (words, EOS, padding) and, in self-critical
+# training, each text's `advantage` [batch].
+Batch = dict[str, Any]
+Totals = Float[Array, " 3"]  # the words' summed cross-entropy, the correct words, all words
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Training:
+    """The fields are the keys of `config.train`."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    encoder_rate_scale: float
+    warmup_steps: int
+    weight_decay: float
+    clip_norm: float
+    average_decay: float
+    view_dropout: float
+    select: str
+    self_critical_epochs: int
+    self_critical_rate_scale: float
+    cider_reward: float
+    finding_reward: float
+
+
+class Stepper:
+    def __init__(
+        self, model: Captioner, settings: Training, steps_per_epoch: int, mean_length: float
+    ) -> None:
+        self.model, self.settings, self.mean_length = model, settings, mean_length
+        self.optimizer = _optimizer(settings, steps_per_epoch)
+        self.train = jax.jit(self.train_step, donate_argnums=(0, 1))
+        self.measure = jax.jit(self.measure_step, donate_argnums=1)
+
+    def init(self, variables: Variables) -> State:
+        params = variables["params"]
+        average = params if self.settings.average_decay else None
+        return State(
+            jnp.array(0), params, self.optimizer.init(params), average, variables["constants"]
+        )
+
+    def train_step(
+        self, state: State, totals: Totals, batch: Batch, key: Key[Array, ""]
+    ) -> tuple[State, Totals]:
+        dropout_key, view_key = jax.random.split(jax.random.fold_in(key, state.step))
+        if self.settings.view_dropout:
+            batch = {
+                **batch,
+                "images": _drop_views(batch["images"], self.settings.view_dropout, view_key),
+            }
+
+        def loss(params: PyTree) -> tuple[Array, Totals]:
+            variables = {"params": params, "constants": state.constants}
+            return self.loss(self.model.for_training(), variables, batch, dropout_key)
+
+        gradients, batch_totals = jax.grad(loss, has_aux=True)(state.params)
+        with jax.named_scope("optimizer"):
+            updates, moments = self.optimizer.update(gradients, state.moments, state.params)
+            params, average = optax.apply_updates(state.params, updates), state.average
+            if average is not None:  # it forgets faster at first, or the random start would linger
+                rate = jnp.maximum(1 - self.settings.average_decay, 9 / (10 + state.step))
+                average = optax.incremental_update(params, average, rate)
+        return State(
+            state.step + 1, params, moments, average, state.constants
+        ), totals + batch_totals
+
+    def measure_step(self, variables: Variables, totals: Totals, batch: Batch) -> Totals:
+        return totals + self.loss(self.model, variables, batch, jax.random.key(0))[1]
+
+    def loss(
+        self, model: Captioner, variables: Variables, batch: Batch, key: Key[Array, ""]
+    ) -> tuple[Float[Array, ""], Totals]:
+        targets = batch["tokens"]
+        is_word = targets != PAD
+        inputs = jnp.pad(
+            jnp.where(is_word[:, 1:], targets[:, :-1], PAD), ((0, 0), (1, 0)), constant_values=BOS
+        )
+        logits, extra = model.apply(
+            model.for_compute(variables),
+            batch["images"],
+            batch["findings"],
+            inputs,
+            rngs={"dropout": key},
+        )
+        with jax.named_scope("loss"):
+            logits = logits.astype(jnp.float32)
+            surprise = optax.softmax_cross_entropy_with_integer_labels(logits, targets) * is_word
+            # Dividing by the corpus's mean length, not the batch's, weighs all words alike.
+            per_text = surprise.sum(1) / self.mean_length
+            if "advantage" in batch:
+                per_text *= batch["advantage"]
+            else:
+                per_text += sum(extra.values()) * is_word[:, 0]
+            correct = (logits.argmax(-1) == targets) & is_word
+            return per_text.mean(), jnp.stack([surprise.sum(), correct.sum(), is_word.sum()])
+
+
+def _optimizer(settings: Training, steps_per_epoch: int) -> optax.GradientTransformation:
+    def rate(step: Array) -> Array:
+        warm = jnp.minimum(1, (step + 1) / (settings.warmup_steps + 1))
+        late = jnp.where(
+            step < settings.epochs * steps_per_epoch, 1, settings.self_critical_rate_scale
+        )
+        return settings.learning_rate * warm * late
+
+    def is_matrix(params: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x.ndim > 1, params)
+
+    def is_encoder(params: PyTree) -> PyTree:
+        return {name: name == "tail" for name in params}
+
+    return optax.chain(
+        optax.clip_by_global_norm(settings.clip_norm),
+        optax.adamw(rate, weight_decay=settings.weight_decay, mask=is_matrix),
+        optax.masked(optax.scale(settings.encoder_rate_scale), is_encoder),
+    )
+
+
+def _drop_views(images: Images, rate: float, key: Key[Array, ""]) -> Images:
+    """Hides one view of some studies, but never a study's only one."""
+    views = images["views"]
+    draw = jax.random.uniform(key, (len(views), 1))
+    hidden = (draw < rate) & (jnp.floor(draw / rate * views.shape[1]) == jnp.arange(views.shape[1]))
+    return {**images, "views": views & ~(hidden & (views.sum(1, keepdims=True) > 1))}

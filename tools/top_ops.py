@@ -1,0 +1,57 @@
+"""Prints where the time of a `--profile` trace went, and how much was spent waiting for input.
+
+python tools/top_ops.py RUN
+"""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+
+from jax.profiler import ProfileData
+
+INPUT_WAIT = "wait_for_input"
+CONTAINERS = ("while", "call", "conditional")  # their time is that of the operations inside
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--top", type=int, default=15)
+    arguments = parser.parse_args()
+    traces = sorted(arguments.run.rglob("*.xplane.pb"))
+    if not traces:
+        sys.exit(f"{arguments.run}: no trace found; train with --profile")
+
+    operations, waits, spans = Counter(), [], []
+    for plane in ProfileData.from_file(str(traces[-1])).planes:
+        for event in (event for line in plane.lines for event in line.events):
+            stats = dict(event.stats)
+            if event.name == INPUT_WAIT:
+                waits.append((event.start_ns, event.end_ns))
+            elif "hlo_op" in stats and not event.name.startswith(("end: ", *CONTAINERS)):
+                operations[stats["hlo_op"].partition(".")[0]] += event.duration_ns
+                spans.append((event.start_ns, event.end_ns))
+    if not spans:
+        sys.exit(f"{traces[-1]}: holds no XLA operation")
+
+    for name, time in operations.most_common(arguments.top):
+        print(f"{time / operations.total():6.1%}  {time / len(waits) / 1e6:8.2f} ms/step  {name}")
+    # The host reads ahead while the devices work, so a wait costs time only when they are idle.
+    starved = covered(spans + waits) - covered(spans)
+    whole = max(end for _, end in spans) - min(start for start, _ in waits)
+    print(f"\n{len(waits)} steps of {whole / len(waits) / 1e6:.1f} ms")
+    print(f"Waiting for input: {starved / whole:.1%} of the time")
+
+
+def covered(spans: list[tuple[float, float]]) -> float:
+    """The length of the union of some intervals."""
+    total = reached = 0.0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+if __name__ == "__main__":
+    main()

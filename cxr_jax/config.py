@@ -86,6 +86,7 @@ def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
                 "no_repeat_ngram": 0,
                 "samples": 0,
                 "temperature": 0.9,
+                "edits": 8,
                 "finding_weight": 0.05,
                 "sensitivity": 0.5,
                 "batch_size": 64,

@@ -18,20 +18,21 @@ Sentence = tuple[str, ...]
 Draft = tuple[Sentence, ...]
 
 STOCK = 24  # the likeliest sentences, which are tried in the report
-STOCK_PER_FINDING = 4
-MOST_EDITS = 8
-# Words that were removed from the training reports, and comparisons with images never seen.
-_UNFIT = re.compile(
-    r"xxx|___|\b(?:stable|unchanged|prior|previous\w*|again|interval|compar\w+|redemonstrat\w+"
+STOCK_PER_FINDING = 3
+_REMOVED_WORD = re.compile("xxx|___")
+# The model sees one study, so it has nothing to compare with.
+_COMPARISON = re.compile(
+    r"\b(?:stable|unchanged|prior|previous\w*|again|interval|compar\w+|redemonstrat\w+"
     r"|persist\w+|remains?|change from|since)\b"
 )
 
 
 class Consensus:
     def __init__(self, samples: Sequence[Text], names: Sequence[str], max_length: int) -> None:
-        self.names, self.max_length = tuple(names), max_length
+        self.max_length = max_length
         agreement = Agreement(samples)
-        self.agreement = functools.cache(lambda draft: _text_score(agreement, draft))
+        self.agreement = functools.cache(lambda draft: agreement(list(itertools.chain(*draft))))
+        self.found = functools.cache(lambda sentence: asserted(" ".join(sentence), tuple(names)))
         drafts = [_sentences(sample) for sample in samples]
         # A sentence's usual place in the samples decides where it goes.
         places = defaultdict(list)
@@ -39,31 +40,31 @@ class Consensus:
             for index, sentence in enumerate(draft):
                 places[sentence].append((index + 0.5) / len(draft))
         self.place = {sentence: sum(at) / len(at) for sentence, at in places.items()}
-        fit = {sentence for sentence in places if not _UNFIT.search(" ".join(sentence))}
-        tidy = (self._tidy([s for s in draft if s in fit]) for draft in drafts)
-        self.starts = list(dict.fromkeys(filter(None, tidy))) or [
-            self._tidy(_without_marks(drafts[0]))
-        ]
-        self.found = {s: asserted(" ".join(s), self.names) for s in [*places, *self.starts[0]]}
 
-        def typical(sentence: Sentence) -> tuple[int, float]:
-            return -len(places[sentence]), -agreement.precision(sentence)
+        ranked = sorted(
+            filter(_is_fit, places), key=lambda s: (-len(places[s]), -agreement.precision(s))
+        )
+        # Sampling garbles a sentence now and then, but seldom twice in the same way.
+        trusted = {s for s in ranked if len(places[s]) > 1} or set(ranked)
+        starts = (_tidy([s for s in draft if s in trusted]) for draft in drafts)
+        self.starts = list(dict.fromkeys(filter(None, starts))) or [_tidy(_unmarked(drafts[0]))]
+        whole = [sentence for sentence in ranked if sentence[-1] == "."]
+        self.stock = [sentence for sentence in whole[:STOCK] if sentence in trusted]
+        self.about = {}
+        for name in names:
+            about = [sentence for sentence in whole if name in self.found(sentence)]
+            self.about[name] = [s for s in about[:STOCK_PER_FINDING] if s in trusted] or about[:1]
 
-        ranked = sorted((s for s in places if s in fit and s[-1] == "."), key=typical)
-        about = ([s for s in ranked if name in self.found[s]][:STOCK_PER_FINDING] for name in names)
-        self.stock = ranked[:STOCK]
-        self.about = dict(zip(names, about, strict=True))
-
-    def choose(self, gains: Mapping[str, float], edit: bool = True) -> list[str]:
+    def choose(self, gains: Mapping[str, float], edits: int) -> list[str]:
         """The report with the best expected text score plus the `gains` of what it asserts."""
 
         def utility(draft: Draft) -> float:
-            found = frozenset().union(*(self.found[sentence] for sentence in draft))
-            return self.agreement(draft) + sum(gains.get(name, 0) for name in sorted(found))
+            found = frozenset().union(*map(self.found, draft))
+            return self.agreement(draft) + sum(gains[name] for name in sorted(found))
 
         wanted = [s for name, gain in gains.items() if gain > 0 for s in self.about[name]]
         best = max(self.starts, key=utility)
-        for _ in range(MOST_EDITS * edit):
+        for _ in range(edits):
             better = max([best, *self._edits(best, [*self.stock, *wanted])], key=utility)
             if better == best:
                 break
@@ -80,22 +81,6 @@ class Consensus:
             if new not in draft and sum(map(len, kept)) + len(new) <= self.max_length:
                 yield (*kept[:at], new, *kept[at:])
 
-    @staticmethod
-    def _tidy(sentences: Sequence[Sentence]) -> Draft:
-        kept: list[Sentence] = []
-        for sentence in sentences:
-            if not any(_clash(old, sentence) for old in kept):
-                kept.append(sentence)
-        return tuple(kept)
-
-
-def _text_score(agreement: Agreement, draft: Draft) -> float:
-    text = list(itertools.chain(*draft))
-    return agreement.bleu(text) + ROUGE[0] * agreement.rouge_l(text) if text else 0.0
-
-
-ROUGE = [1.0]
-
 
 def _sentences(text: Text) -> list[Sentence]:
     """Each ends in its full stop. A text that has none is one sentence, else a loose end is cut."""
@@ -103,9 +88,22 @@ def _sentences(text: Text) -> list[Sentence]:
     return [tuple(text[start:end]) for start, end in itertools.pairwise([0, *ends])]
 
 
-def _without_marks(sentences: Sequence[Sentence]) -> list[Sentence]:
+def _is_fit(sentence: Sentence) -> bool:
+    text = " ".join(sentence)
+    return text != "." and not _REMOVED_WORD.search(text) and not _COMPARISON.search(text)
+
+
+def _tidy(sentences: Sequence[Sentence]) -> Draft:
+    kept: list[Sentence] = []
+    for sentence in sentences:
+        if not any(_clash(old, sentence) for old in kept):
+            kept.append(sentence)
+    return tuple(kept)
+
+
+def _unmarked(sentences: Sequence[Sentence]) -> list[Sentence]:
     """The last resort, when no sample has a fit sentence."""
-    return [tuple(w for w in sentence if not re.search("xxx|___", w)) for sentence in sentences]
+    return [tuple(itertools.filterfalse(_REMOVED_WORD.search, sentence)) for sentence in sentences]
 
 
 @functools.lru_cache(2**16)

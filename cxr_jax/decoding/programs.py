@@ -27,6 +27,7 @@ class Decoding:
     no_repeat_ngram: int
     samples: int
     temperature: float
+    edits: int
     finding_weight: float
     sensitivity: float
     batch_size: int

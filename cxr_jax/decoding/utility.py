@@ -10,7 +10,7 @@ Text = Sequence[str]
 
 
 class Agreement:
-    """Scores a text against all the samples at once, at about the cost of scoring it against one."""
+    """Scores a text against all the samples at once, at about the cost of one."""
 
     def __init__(self, samples: Sequence[Text]) -> None:
         self.count = len(samples)
@@ -31,6 +31,9 @@ class Agreement:
             self.spans.append((((1 << len(sample)) - 1) << position, len(sample)))
             position += len(sample) + 1
         self.everywhere = sum(span for span, _ in self.spans)
+
+    def __call__(self, text: Text) -> float:
+        return self.bleu(text) + self.rouge_l(text) if text else 0.0
 
     def bleu(self, text: Text) -> float:
         """Corpus BLEU-4, with the text as the answer to every sample."""

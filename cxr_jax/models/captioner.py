@@ -106,4 +106,6 @@ def _pool(
     cells = np.arange(side)
     touches = (cells + 1 > starts[:-1, None]) & (cells < starts[1:, None])
     shares = touches / touches.sum(1, keepdims=True)
-    return (np.kron(shares, shares).astype(np.float32) @ grid).reshape(*grid.shape[:2], -1)
+    weights = np.kron(shares, shares).astype(np.float32)[..., None]
+    # As a matmul, this would have XLA transpose the whole grid first.
+    return (weights * grid[:, :, None]).sum(3).reshape(*grid.shape[:2], -1)

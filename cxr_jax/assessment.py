@@ -1,5 +1,8 @@
 """Runs a trained model and its controls on the test studies."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +13,7 @@ from cxr_jax import parallel
 from cxr_jax.data.corpus import Corpus
 from cxr_jax.data.pipeline import Part
 from cxr_jax.data.pixels import read_pixels
+from cxr_jax.errors import InputError
 from cxr_jax.evaluation.controls import best_fixed_report, derangement, nearest_neighbours
 from cxr_jax.experiment import Experiment
 from cxr_jax.models.attention import weighted_sum
@@ -59,7 +63,7 @@ def assess(experiment: Experiment, corpus: Corpus, variables: Variables) -> Outp
 
 
 def _tradeoff(experiment: Experiment, variables: Variables, val: Part) -> list[dict[str, Any]]:
-    """Missed findings against false alarms, on validation, so that a setting can be chosen by it."""
+    """Missed findings against false alarms, on validation, to choose a setting by."""
     writer, scorer = experiment.writer, experiment.scorer(val.studies)
     sensitivities = sorted({*SENSITIVITIES, writer.settings.sensitivity})
     tokens = val.map(
@@ -89,7 +93,7 @@ def _vectors(experiment: Experiment, variables: Variables, part: Part) -> np.nda
 
     def vector(variables: Variables, images: Images) -> Array:
         """The pooled grid, whatever the system's own image vector: one control for all."""
-        raw = model.apply(model.for_compute(variables), images, method="describe")
+        raw = model.run(variables, "describe", images)
         return weighted_sum(raw["regions"], raw["mask"] / raw["mask"].sum(1, keepdims=True))
 
     describe, variables = devices.split_rows(vector), devices.replicate(variables)
@@ -108,7 +112,7 @@ def _cases(
     return [
         Case(
             id=test.studies[index].id,
-            images=[read_pixels(path, size) for path in test.studies[index].images],
+            images=list(_readable(test.studies[index].images, size)),
             reference=test.studies[index].report,
             words=experiment.vocabulary.decode(tokens[index]),
             attention=weights,
@@ -118,3 +122,10 @@ def _cases(
         )
         for (index, kind), weights in zip(chosen, attention, strict=True)
     ]
+
+
+def _readable(paths: Sequence[Path], size: int) -> Iterator[np.ndarray]:
+    """Preparation has already warned of the others, and the model did not see them."""
+    for path in paths:
+        with contextlib.suppress(InputError):
+            yield read_pixels(path, size)

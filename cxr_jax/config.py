@@ -34,6 +34,11 @@ _AT_LEAST_ONE = (
 )
 _BELOW_ONE = ("dropout", "view_dropout", "average_decay", "sensitivity")
 _POSITIVE = ("learning_rate", "clip_norm", "temperature", "sensitivity")
+_PARSERS: dict[type, flags.ArgumentParser] = {
+    bool: flags.BooleanParser(),
+    int: flags.IntegerParser(),
+    float: flags.FloatParser(),
+}
 SELECTABLE = ("val_loss", "val_bleu_4", "val_rouge_l", "val_cider", "val_finding_f1")
 
 
@@ -87,7 +92,7 @@ def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
                 "samples": 0,
                 "temperature": 0.9,
                 "edits": 8,
-                "finding_weight": 0.05,
+                "finding_weight": 0.06,
                 "sensitivity": 0.5,
                 "batch_size": 64,
             },
@@ -143,9 +148,8 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def _parse(key: str, text: str, kind: type) -> Any:
-    parsers = {bool: flags.BooleanParser(), int: flags.IntegerParser(), float: flags.FloatParser()}
     try:
-        return parsers[kind].parse(text) if kind in parsers else text
+        return _PARSERS[kind].parse(text) if kind in _PARSERS else text
     except ValueError:
         raise InputError(f"--config.{key}: {text!r} is not of type {kind.__name__}") from None
 

@@ -25,7 +25,7 @@ from cxr_jax.text.vocabulary import Vocabulary
 
 def use_compilation_cache() -> None:
     """Leaves alone a cache that the calling program has chosen."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

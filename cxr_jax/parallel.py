@@ -40,8 +40,11 @@ class Devices:
 
     def jit_rows(self, function: Callable[[PyTree, PyTree], PyTree]) -> Any:
         """Jits `function(shared, batch)` so that each device does its own rows of the batch."""
-        specs = {"in_specs": (self.replicated.spec, self.split.spec), "out_specs": self.split.spec}
-        return jax.jit(jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs))
+        whole, rows = self.replicated.spec, self.split.spec
+        each = jax.shard_map(
+            function, mesh=self.mesh, in_specs=(whole, rows), out_specs=rows, check_vma=False
+        )
+        return jax.jit(each)
 
     def split_rows(self, function: Callable[[PyTree, PyTree], PyTree]) -> Callable[..., PyTree]:
         """`jit_rows` for a NumPy batch of any size, with NumPy results."""

@@ -63,7 +63,8 @@ def publish(experiment: Experiment, run: RunFolder, outputs: Outputs, folder: Pa
     for kind, case in {case.kind: case for case in reversed(outputs.cases)}.items():
         if case.attention is not None:
             path = folder / "figures" / f"attention_{kind}.png"
-            save_attention_figure(path, case.images, case.words, case.attention, case.id)
+            title = case.id + " (synthetic)" * metrics["synthetic"]
+            save_attention_figure(path, case.images, case.words, case.attention, title)
     write_text(folder / "report.html", render_page(metrics, history, outputs.cases))
     print(format_summary(metrics))
     say(f"The run's page: {folder / 'report.html'}")

@@ -105,7 +105,8 @@ class RunFolder:
         """The stored experiment, with overrides of the keys that start as one of `allowed`."""
         if refused := [key for key in overrides if not key.startswith(tuple(allowed))]:
             raise InputError(
-                f"--config.{refused[0]}: fixed by training; here only {', '.join(allowed)} can change"
+                f"--config.{refused[0]}: fixed by training; "
+                f"here only {', '.join(allowed)} can change"
             )
         config = override(self.config(), overrides)
         return Experiment(
@@ -146,7 +147,8 @@ class RunFolder:
         if encoder.weights_hash != expected:
             raise InputError(
                 f"{encoder.weights}: not the encoder weights that {self.path} was trained with "
-                f"(their SHA-256 hash is {expected}). Name those with --config.encoder.weights=FOLDER."
+                f"(their SHA-256 hash is {expected}). "
+                "Name those with --config.encoder.weights=FOLDER."
             )
 
     def _header(self) -> dict[str, Any]:

@@ -1,9 +1,12 @@
 import os
 from pathlib import Path
 
+import filelock
 import pytest
+from run_kit import ROOT, TINY, command
 
-ROOT = Path(__file__).parent.parent
+# The tests' programs are tiny, so optimising them takes longer than running them.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -15,10 +18,35 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """One folder for all the workers of a parallel test run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
+def cache(common):
     """Tests share one cache, and never touch the user's."""
-    folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CXR_JAX_CACHE", str(folder))
-        yield folder
+        patch.setenv("CXR_JAX_CACHE", str(common / "cache"))
+        yield common / "cache"
+
+
+def train_once(folder, *flags, **environment):
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not (folder / "report.html").exists():
+            command(*flags, f"--workdir={folder}", **environment)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo_run(common):
+    """The demo, as `make demo` runs it. Tests must not change it."""
+    return train_once(common / "demo", "--config=configs/demo.py", JAX_DISABLE_MOST_OPTIMIZATIONS=0)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(common):
+    """An unbroken run on one device, for others to equal. Tests must not change it."""
+    return train_once(common / "tiny", "--config=demo", *TINY)

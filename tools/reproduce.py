@@ -79,12 +79,10 @@ def reproduce(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
             runs.append(folder)
 
     comparison = compare_runs(runs)
-    changes = "".join(
-        f"- `{name}`: {', '.join(f'{key}={overrides.get(key, value)}' for key, value in settings.items())}\n"
-        for name, settings in sizes.items()
-        if settings
-    )
-    markdown = f"{as_markdown(comparison)}\nSize: {size}.\n\n{changes}"
+    markdown = f"{as_markdown(comparison)}\nSize: {size}.\n\n"
+    for name, settings in sizes.items():
+        if changes := [f"{key}={overrides.get(key, value)}" for key, value in settings.items()]:
+            markdown += f"- `{name}`: {', '.join(changes)}\n"
     write_text(arguments.output / f"{arguments.table}.md", markdown)
     write_text(arguments.output / f"{arguments.table}.csv", as_csv(comparison))
     print(markdown)

@@ -14,11 +14,11 @@ INPUT_WAIT = "wait_for_input"
 CONTAINERS = ("while", "call", "conditional")  # their time is that of the operations inside
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path)
     parser.add_argument("--top", type=int, default=15)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     traces = sorted(arguments.run.rglob("*.xplane.pb"))
     if not traces:
         sys.exit(f"{arguments.run}: no trace found; train with --profile")
@@ -54,4 +54,4 @@ def covered(spans: list[tuple[float, float]]) -> float:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -39,7 +39,10 @@ def run(workdir: Path, output: Path) -> None:
 
 
 def _program(experiment: Experiment, variables: Variables) -> jax.export.Exported:
-    """One study's pixels to tokens. The frozen encoder's tensors are an argument, to stay small."""
+    """One study's pixels to tokens. The frozen encoder's tensors are an argument, to stay small.
+
+    It writes the likeliest report: choosing among samples is Python, which cannot be exported.
+    """
     encoder = experiment.encoder
     is_random = encoder.weights == RANDOM
 
@@ -49,9 +52,9 @@ def _program(experiment: Experiment, variables: Variables) -> jax.export.Exporte
         params = (
             encoder.load_params() if is_random else vgg.port(tensors, encoder.blocks, encoder.fc7)
         )
-        features = encoder.trunk.apply({"params": params}, pixels[..., None].astype(jnp.float32))
+        features = encoder.trunk.run(params, pixels[..., None].astype(jnp.float32))
         images = {name: x.astype(FEATURE_DTYPE)[None] for name, x in features.items()}
-        return experiment.writer.search(
+        return experiment.writer.programs.likeliest(
             jax.tree.map(jnp.asarray, variables), {**images, "views": views[None]}
         )[0]
 

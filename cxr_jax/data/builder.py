@@ -26,7 +26,7 @@ SHARD_STUDIES = 256
 Pixels = UInt8[np.ndarray, "size size"]
 
 
-class StudyImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class StudyImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """One example for each readable image. Reports stay out: every protocol shares the images."""
 
     VERSION = tfds.core.Version("1.0.0")

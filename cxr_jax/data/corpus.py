@@ -51,8 +51,8 @@ def load_corpus(data: ConfigDict, encoder: Encoder, dtype: Any) -> Corpus:
         collection.studies,
         split_file=Path(data.split_file) if data.split_file else None,
         seed=data.split_seed,
-        use_official=(data.protocol, data.dataset)
-        != ("paper", "iu_xray"),  # the paper drew its own
+        # The paper drew its own splits of IU X-Ray.
+        use_official=(data.protocol, data.dataset) != ("paper", "iu_xray"),
     )
     studies = [study for part in splits.values() for study in part]
     store, keys = prepare(studies, encoder, dtype)

@@ -50,7 +50,7 @@ class Programs:
         if not self.model.decoder.CLASSIFIES:
             zeros = jnp.zeros((len(images["views"]), self.model.decoder.num_findings))
             return zeros, zeros + 0.5
-        vector = self.model.apply(self.model.for_compute(variables), images, method="image_vector")
+        vector = self.model.run(variables, "image_vector", images)
         return Classifier(**variables["constants"]["classifier"])(vector, images["views"])
 
     @jax.named_scope("search")
@@ -97,10 +97,10 @@ class Programs:
     ) -> Float[Array, "batch max_length regions"] | None:
         (images, tokens), length = batch, self.rules.max_length
         findings, variables = self._flagged(variables, images), self.model.for_compute(variables)
-        memory, state = self.model.apply(variables, images, findings, length, method="prefill")
+        memory, state = self.model.run(variables, "prefill", images, findings, length)
 
         def step(state: PyTree, inputs: tuple[Array, Array]) -> tuple[PyTree, Array | None]:
-            state, _, weights = self.model.apply(variables, memory, state, *inputs, method="step")
+            state, _, weights = self.model.run(variables, "step", memory, state, *inputs)
             return state, weights
 
         inputs = jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=BOS)
@@ -117,9 +117,9 @@ class Programs:
         self, variables: Variables, images: Images, findings: Findings
     ) -> tuple[StepFunction, PyTree]:
         variables, length = self.model.for_compute(variables), self.rules.max_length
-        memory, state = self.model.apply(variables, images, findings, length, method="prefill")
+        memory, state = self.model.run(variables, "prefill", images, findings, length)
 
         def step(state: PyTree, token: Array, t: Array) -> tuple[PyTree, Array]:
-            return self.model.apply(variables, memory, state, token, t, method="step")[:2]
+            return self.model.run(variables, "step", memory, state, token, t)[:2]
 
         return step, state

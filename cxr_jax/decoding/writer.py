@@ -64,7 +64,9 @@ class Writer:
                 [self.vocabulary.decode(s) for s in samples], self.finding_names, length
             )
             for gain, row in zip(study_gains.tolist(), rows, strict=True):
-                words = pool.choose(dict(zip(self.finding_names, gain, strict=True)), self.settings.edits)
+                words = pool.choose(
+                    dict(zip(self.finding_names, gain, strict=True)), self.settings.edits
+                )
                 row[: len(words) + 1] = [*self.vocabulary.encode(words), EOS][:length]
         return tokens
 

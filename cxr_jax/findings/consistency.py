@@ -119,5 +119,9 @@ def _subjects(sentence: str) -> frozenset[str]:
     text, signs = plain(sentence), {claim.sign for claim in claims(sentence)}
     if {"opacity", "atelectasis", "edema"} <= signs:  # "clear" may stand beside "no consolidation"
         signs = signs - {"airspace disease", "consolidation", "pneumonia", "edema"}
+    if "airspace disease" in signs:  # "no consolidation" would add nothing
+        signs.add("consolidation")
+    if "opacity" in _stance(sentence).asserts:  # "no airspace disease" would read as its denial
+        signs.add("airspace disease")
     parts = (name for name, pattern in _PARTS.items() if re.search(pattern, text))
     return frozenset({re.sub(r"\W", "", text), *signs, *parts})

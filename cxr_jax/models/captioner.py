@@ -84,6 +84,11 @@ class Captioner(nn.Module):
         return self.decoder.step(memory, state, token, t)
 
     @nn.nowrap
+    def run(self, variables: Variables, method: str, *inputs: Any) -> Any:
+        """One of the methods above, as a pure function."""
+        return self.apply(self.for_compute(variables), *inputs, method=method)
+
+    @nn.nowrap
     def for_compute(self, variables: Variables) -> Variables:
         """Mixed precision: the parameters are kept in float32, and cast for use."""
         return {**variables, "params": parallel.cast(variables["params"], self.dtype)}

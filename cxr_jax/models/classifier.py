@@ -45,7 +45,8 @@ def fit_head(train: tuple[Vectors, Labels], val: tuple[Vectors, Labels]) -> tupl
     logits = val_x @ kernel + bias
     slope, shift = _calibrate(logits, val_y)
     threshold = _threshold(_sigmoid(slope * logits + shift))
-    return tuple(np.float32(part) for part in (slope * kernel, slope * bias + shift, threshold))
+    parts = slope * kernel, slope * bias + shift, threshold
+    return tuple(part.astype(np.float32) for part in parts)
 
 
 def _logistic(x: Vectors, y: Labels, penalty: float, start: np.ndarray) -> np.ndarray:

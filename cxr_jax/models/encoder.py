@@ -40,11 +40,7 @@ class Encoder:
             raise InputError(f"encoder.finetune_blocks must be 0 to {depth} for {self.name}")
         if self.image_size % 2**depth or not 0 < self.image_size <= 2048:
             raise InputError(f"encoder.image_size must be a multiple of {2**depth}, up to 2048")
-        if self.fc7 and (self.name, self.image_size, self.weights == RANDOM) != (
-            "vgg16",
-            224,
-            False,
-        ):
+        if self.fc7 and (self.name != "vgg16" or self.image_size != 224 or self.weights == RANDOM):
             raise InputError("encoder.fc7 needs pretrained vgg16 and encoder.image_size=224")
 
     @property
@@ -123,5 +119,5 @@ def _forward(
     if fast:
         cut = min(CPU_SINGLE_IMAGE_BLOCKS, trunk.stop)
         early, trunk = trunk.clone(stop=cut, fc7=False), trunk.clone(start=cut)
-        x = jax.lax.map(lambda one: early.apply({"params": params}, one[None])["grid"][0], x)
-    return trunk.apply({"params": params}, x)
+        x = jax.lax.map(lambda one: early.run(params, one[None])["grid"][0], x)
+    return trunk.run(params, x)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from cxr_jax.models import cells
 from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
@@ -22,7 +23,7 @@ Flags = Bool[Array, "batch time"]
 class State(NamedTuple):
     """Of one layer: at one step, or at every step of a run."""
 
-    cell: Float[Array, "... width"]  # in float32, where small updates are not rounded away
+    cell: Float[Array, "... width"]  # in float32
     output: Float[Array, "... width"]
 
     def last(self) -> "State":
@@ -36,6 +37,7 @@ class LSTM(nn.Module):
     """Takes `gates(inputs)`, not inputs, so that the caller can add shares that never change."""
 
     GATES: ClassVar = 4
+    EQUATIONS: ClassVar = staticmethod(cells.lstm)
 
     width: int
 
@@ -52,9 +54,8 @@ class LSTM(nn.Module):
         return State(zeros, zeros.astype(self.kernel.dtype))
 
     def advance(self, state: State, gates: Gates) -> State:
-        write, forget, candidate, show = jnp.split(gates + state.output @ self.kernel, 4, axis=-1)
-        cell = nn.sigmoid(forget + 1) * state.cell + nn.sigmoid(write) * jnp.tanh(candidate)
-        return State(cell, (nn.sigmoid(show) * jnp.tanh(cell)).astype(state.output.dtype))
+        cell, output = self.EQUATIONS(state.cell, gates, state.output @ self.kernel)
+        return State(cell, output.astype(state.output.dtype))
 
     def __call__(
         self, state: State, gates: Gates, restart: Flags | None = None, active: Flags | None = None
@@ -73,15 +74,7 @@ class LSTM(nn.Module):
 
 class GRU(LSTM):
     GATES: ClassVar = 3
-
-    def advance(self, state: State, gates: Gates) -> State:
-        x_reset, x_keep, x_new = jnp.split(gates, 3, axis=-1)
-        h_reset, h_keep, h_new = jnp.split(state.output @ self.kernel, 3, axis=-1)
-        keep = nn.sigmoid(x_keep + h_keep)
-        cell = keep * state.cell + (1 - keep) * jnp.tanh(
-            x_new + nn.sigmoid(x_reset + h_reset) * h_new
-        )
-        return State(cell, cell.astype(state.output.dtype))
+    EQUATIONS: ClassVar = staticmethod(cells.gru)
 
 
 def _swap_axes(tree: PyTree) -> PyTree:

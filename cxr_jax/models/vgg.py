@@ -32,7 +32,7 @@ class Conv3x3(nn.Module):
     def __call__(self, x: Float[Array, "n h w c_in"]) -> Float[Array, "n h w c_out"]:
         if self.is_initializing():
             self.param("kernel", nn.initializers.he_normal(), (3, 3, x.shape[-1], self.width))
-        kernel = self.get_variable("params", "kernel")
+        kernel: Array = self.get_variable("params", "kernel")
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
         if kernel.ndim == 3:
             return winograd.convolve(x, kernel) + bias
@@ -66,6 +66,10 @@ class VGG(nn.Module):
         flat = (x if self.final_pool else _max_pool(x)).reshape(len(x), -1)
         fc6 = nn.relu(nn.Dense(FC_WIDTH, name="fc6")(flat))
         return {"grid": x, "fc7": nn.relu(nn.Dense(FC_WIDTH, name="fc7")(fc6))}
+
+    @nn.nowrap
+    def run(self, params: PyTree, x: Float[Array, "n h w c"]) -> Any:
+        return self.apply({"params": params}, x)
 
     @nn.nowrap
     def own(self, params: dict[str, Any]) -> dict[str, Any]:
@@ -117,7 +121,7 @@ def _timm_layers(blocks: Blocks, fc7: bool) -> Iterator[tuple[str, str, tuple[in
 
 
 def timm_shapes(blocks: Blocks, fc7: bool) -> dict[str, tuple[int, ...]]:
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for _, key, shape in _timm_layers(blocks, fc7):
         shapes |= {f"{key}.weight": shape, f"{key}.bias": shape[:1]}
     return shapes

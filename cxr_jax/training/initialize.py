@@ -36,7 +36,7 @@ def initial_variables(model: Captioner, encoder: Encoder, train: Part, seed: int
 
 def _statistics(model: Captioner, params: PyTree, studies: Part) -> PyTree:
     def moments(variables: Variables, images: Images) -> Array:
-        raw = model.apply(model.for_compute(variables), images, method="describe")
+        raw = model.run(variables, "describe", images)
         share = raw["mask"] / raw["mask"].sum(1, keepdims=True)
         regions = (jnp.einsum("br,brc->bc", share, raw["regions"] ** n) for n in (1, 2))
         return jnp.concatenate([*regions, raw["vector"]], axis=1)
@@ -63,11 +63,8 @@ def fit_classifier(
             views,
             *(jnp.broadcast_to(row, views.shape) for row in np.eye(views.shape[1], dtype=bool)),
         ]
-        variables = model.for_compute(variables)
-        return jnp.stack(
-            [model.apply(variables, {**images, "views": m}, method="image_vector") for m in masks],
-            1,
-        )
+        each = [model.run(variables, "image_vector", {**images, "views": m}) for m in masks]
+        return jnp.stack(each, axis=1)
 
     describe, variables = devices.split_rows(vectors), devices.replicate(variables)
     whole, single = [], []
@@ -79,9 +76,8 @@ def fit_classifier(
         )
         whole.append((np.ascontiguousarray(x[:, 0]), y))
         single.append((x[:, 1:].reshape(-1, x.shape[-1]), y.repeat(part.slots, axis=0)))
-    return Classifier(
-        *map(np.stack, zip(fit_head(*whole), fit_head(*single), strict=True))
-    )._asdict()
+    heads = zip(Classifier._fields, fit_head(*whole), fit_head(*single), strict=True)
+    return {name: np.stack(both) for name, *both in heads}
 
 
 def _standardizer(mean: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:

@@ -137,7 +137,7 @@ class Trainer:
         return Texts(reports, experiment.protocol, experiment.vocabulary, experiment.finding_names)
 
     def _batches(self, part: Part, texts: Texts, plan: Plan, length: int = 0) -> Iterator[Batch]:
-        """This host's rows of each batch. One `length` for all saves compiling one for each bucket."""
+        """This host's rows of each batch. One `length` for all saves a compilation a bucket."""
         mine = plan[:, parallel.my_share(range(plan.shape[1]))]
         for rows, my_rows, images in zip(plan, mine, part.stream(texts.study[mine]), strict=True):
             yield {"images": images, **texts.batch(my_rows, length or texts.length(rows))}

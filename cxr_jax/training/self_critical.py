@@ -1,10 +1,10 @@
-"""Self-critical training (Rennie et al., 2017): samples that beat the greedy text are reinforced."""
+"""Self-critical training (Rennie et al., 2017): reinforces samples that beat the greedy text."""
 
 from collections.abc import Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, Key
+from jaxtyping import Int, UInt32
 
 from cxr_jax.decoding.writer import Writer
 from cxr_jax.evaluation.text_scores import Cider
@@ -37,7 +37,7 @@ class Critic:
         variables: Variables,
         batch: Batch,
         studies: Int[np.ndarray, " rows"],
-        key: Key[Array, ""],
+        key: UInt32[np.ndarray, " 2"],
     ) -> Batch:
         samples, greedy = self.writer.explore(
             (jax.device_get(variables), key), (batch["images"], batch["findings"])

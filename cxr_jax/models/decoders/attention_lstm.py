@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from cxr_jax.models import attention, hoisting
+from cxr_jax.models import attention, cells, hoisting
 from cxr_jax.models.decoder import (
     Decoder,
     Features,
@@ -45,6 +45,7 @@ class AttentionLSTM(Decoder):
     """The image vector is the first input. Each later one is a word and the attended regions."""
 
     GATES: ClassVar = 4
+    EQUATIONS: ClassVar = staticmethod(cells.lstm)
     ATTENDS: ClassVar = True
 
     layers: int = 1
@@ -69,7 +70,7 @@ class AttentionLSTM(Decoder):
         self.kernels = {name: self.param(name, init, shape) for name, shape in shapes.items()}
 
     def prefill(self, features: Features, max_len: int) -> tuple[Memory, tuple[State, Findings]]:
-        weights = dict(self.kernels)
+        weights: dict[str, PyTree] = dict(self.kernels)
         if self.ATTENDS:
             with jax.named_scope("keys_and_values"):
                 values = nn.relu(self.value(features.regions))
@@ -93,9 +94,8 @@ class AttentionLSTM(Decoder):
     def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
         # Only the recurrence is in the loop: what comes before and after is one matmul each.
         memory, (state, findings) = self.prefill(features, tokens.shape[1])
-        gates = self.condition(
-            self.word(self.drop(self.embed(tokens.T))), findings
-        )  # time comes first
+        words = self.drop(self.embed(tokens.T))  # time comes first
+        gates = self.condition(self.word(words), findings)
 
         def cell(
             use: hoisting.Use, mask: Array, state: State, gates: Gates
@@ -151,16 +151,9 @@ class AttentionLSTM(Decoder):
         layers: list[tuple[Hidden, Hidden]] = []
         for n, (cell, output) in enumerate(state):
             from_below = use(f"input{n}", layers[-1][1]) if n else gates
-            cell, new = self.gate(cell, from_below, use(f"recurrent{n}", output))
+            cell, new = self.EQUATIONS(cell, from_below, use(f"recurrent{n}", output))
             layers.append((cell, new.astype(output.dtype)))
         return tuple(layers)
-
-    @nn.nowrap
-    def gate(self, cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
-        """The cell stays in float32, where small updates are not rounded away."""
-        write, forget, candidate, show = jnp.split(from_input + from_state, 4, axis=-1)
-        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
-        return cell, nn.sigmoid(show) * jnp.tanh(cell)
 
 
 @register("lstm")
@@ -173,11 +166,4 @@ class PlainLSTM(AttentionLSTM):
 @register("gru", reduced=NARROW, demo=NARROW)
 class AttentionGRU(AttentionLSTM):
     GATES: ClassVar = 3
-
-    @nn.nowrap
-    def gate(self, cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
-        x_reset, x_keep, x_new = jnp.split(from_input, 3, axis=-1)
-        h_reset, h_keep, h_new = jnp.split(from_state, 3, axis=-1)
-        keep = nn.sigmoid(x_keep + h_keep)
-        cell = keep * cell + (1 - keep) * jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
-        return cell, cell
+    EQUATIONS: ClassVar = staticmethod(cells.gru)

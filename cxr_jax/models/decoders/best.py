@@ -21,9 +21,10 @@ from cxr_jax.models.decoders.attention_lstm import AttentionLSTM, Gates
         "train.average_decay": 0.99,
         "train.view_dropout": 0.2,
         "train.select": "val_loss",
-        "decode.samples": 48,
+        "decode.samples": 160,
+        "decode.batch_size": 4,
     },
-    demo={"model.attention_width": 32, "decode.samples": 8},
+    demo={"model.attention_width": 32, "decode.samples": 8, "decode.batch_size": 32},
 )
 class FindingLSTM(AttentionLSTM):
     """Trained on each report's own findings, and given the classifier's when it writes."""

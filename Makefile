@@ -1,0 +1,26 @@
+# `make demo` and `make test` each set up .venv first. Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+
+# JAX's CUDA build is 6 GB, and of no use without an NVIDIA GPU.
+CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda,)
+
+.PHONY: setup demo test lint
+
+setup: $(VENV)/.installed
+
+demo: setup
+	$(VENV)/bin/python main.py --config=configs/demo.py
+
+test: setup
+	$(VENV)/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadscope
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --no-compile --editable ".[$(CUDA)test]"
+	touch $@

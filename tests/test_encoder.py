@@ -1,0 +1,113 @@
+"""VGG16: the port of timm's weights, and the fast convolution."""
+
+import os
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from cxr_jax.data.pixels import read_pixels
+from cxr_jax.errors import InputError
+from cxr_jax.models import vgg, winograd
+from cxr_jax.models.encoder import Encoder, Trunk
+
+REAL_WEIGHTS = "CXR_JAX_TEST_VGG16"
+
+
+@pytest.fixture
+def real_weights():
+    if not (folder := os.environ.get(REAL_WEIGHTS)):
+        pytest.skip(f"needs ${REAL_WEIGHTS}, a folder of ImageNet VGG16 weights in timm's layout")
+    return folder
+
+
+@pytest.fixture
+def twin():
+    pytest.importorskip("torch", reason="needs the `torch` extra")
+    from tools import torch_twin
+
+    return torch_twin
+
+
+def features(encoder, pixels, fast):
+    """Before they are rounded for the cache."""
+    trunk = Trunk(encoder, np.float32, fast)
+    return jax.device_get(trunk.forward(trunk.params, pixels))
+
+
+def assert_close(ours, theirs):
+    assert np.abs(ours - np.asarray(theirs)).max() < 1e-4 * np.abs(np.asarray(theirs)).max()
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 7), (1, 14, 9), (1, 224, 8)])
+def test_winograd_is_the_plain_convolution(shape):
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.standard_normal(s, np.float32) for s in [(*shape, 5), (3, 3, 5, 6)])
+    layout = "NHWC", "HWIO", "NHWC"
+    plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout)
+    assert_close(jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel)), plain)
+
+
+def test_both_paths_and_the_fc_layers_equal_pytorch_on_random_weights(twin, tmp_path):
+    import torch
+
+    from tools.workloads import random_timm_tensors
+
+    tensors = random_timm_tensors(fc7=True)
+    save_file(tensors, tmp_path / "model.safetensors")
+    pixels = np.random.default_rng(0).integers(256, size=(1, 224, 224), dtype=np.uint8)
+    with torch.inference_mode():
+        grid = twin.VGG16(tensors)(torch.tensor(pixels))
+        x = grid.permute(0, 3, 1, 2)
+        for layer in "fc1", "fc2":
+            weights = (torch.tensor(tensors[f"pre_logits.{layer}.{p}"]) for p in ("weight", "bias"))
+            x = torch.nn.functional.conv2d(x, *weights).relu()
+    encoder = Encoder(name="vgg16", weights=str(tmp_path), image_size=224, fc7=True)
+    for fast in False, True:
+        ours = features(encoder, pixels, fast)
+        assert_close(ours["grid"], grid)
+        assert_close(ours["fc7"], x.flatten(1))
+
+
+def test_the_convolutions_equal_pytorch_on_real_weights(twin, real_weights, shared):
+    import torch
+
+    pixels = read_pixels(shared / "xray_files/same_image/plain.png", 224)[None]
+    with torch.inference_mode():
+        grid = twin.VGG16(load_file(f"{real_weights}/model.safetensors"))(torch.tensor(pixels))
+    encoder = Encoder(name="vgg16", weights=real_weights, image_size=224)
+    assert_close(features(encoder, pixels, True)["grid"], grid)
+
+
+def test_open_i_images_have_much_the_features_of_their_copies(real_weights, shared):
+    originals = sorted((shared / "xray_files/open_i").glob("*.png"))
+    copies = [next((shared / "iu_xray/images").glob(f"{file.stem}.*")) for file in originals]
+    trunk = Trunk(Encoder(name="vgg16", weights=real_weights, image_size=224), np.float32)
+    grids = trunk(np.stack([read_pixels(file, 224) for file in originals + copies]))["grid"]
+    vectors = np.sqrt(grids.astype(np.float32)).mean((1, 2))
+    similarity = np.corrcoef(vectors - vectors.mean(0))[: len(originals), len(originals) :]
+    assert similarity.argmax(1).tolist() == list(range(len(originals)))
+    assert similarity.diagonal().min() > 0.7
+
+
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_the_trunk_and_the_tail_make_up_the_whole(blocks):
+    pixels = np.random.default_rng(0).integers(256, size=(1, 16, 16), dtype=np.uint8)
+    whole, cut = (
+        Encoder(name="small", weights="random", image_size=16, finetune_blocks=n)
+        for n in (0, blocks)
+    )
+    joined = cut.tail.run(cut.load_params(), features(cut, pixels, True)["grid"])
+    assert_close(joined["grid"], features(whole, pixels, False)["grid"])
+
+
+def test_missing_weights_are_an_error_and_never_a_random_start(tmp_path):
+    encoder = Encoder(name="vgg16", weights=str(tmp_path), image_size=224, fc7=True)
+    with pytest.raises(InputError, match=r"no such file.*--config\.encoder\.weights=FOLDER"):
+        encoder.load_params()
+    shapes = vgg.timm_shapes(encoder.blocks, fc7=False)
+    zeros = {name: np.zeros(shape, np.float16) for name, shape in shapes.items()}
+    save_file(zeros, tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match=r"no tensor named pre_logits\.fc1"):
+        encoder.load_params()

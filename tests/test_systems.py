@@ -1,0 +1,38 @@
+"""Every system does the whole job, and the tools that sweep them write their tables."""
+
+import pytest
+from run_kit import TINY, history, metrics, rows
+
+from cxr_jax.cli import main
+from cxr_jax.models.decoders import systems
+from tools import reproduce
+from tools.invent_mimic import invent_mimic
+
+
+# test_demo.py and test_best.py run the other two.
+@pytest.mark.parametrize("name", sorted(systems().keys() - {"lstm_attention", "best"}))
+def test_a_system_runs_on_the_demo(name, tmp_path):
+    main([f"--config=demo:{name}", *TINY, f"--workdir={tmp_path}"])
+    assert history(tmp_path)[3]["val_loss"] < history(tmp_path)[0]["val_loss"]
+    assert metrics(tmp_path)["system"] == name and metrics(tmp_path)["test"]["bleu_1"] > 0
+
+
+def test_the_mimic_table_on_an_invented_tree_resumes(tmp_path, monkeypatch):
+    settings = {
+        "data.source": invent_mimic(tmp_path / "tree", 80),
+        "encoder.name": "small",
+        "encoder.weights": "random",
+        "encoder.image_size": 32,
+        "model.width": 16,
+        "train.epochs": 1,
+    }
+    arguments = ["mimic", f"--output={tmp_path}", "--systems", "lstm_attention", "tienet"]
+    arguments += [f"--config.{key}={value}" for key, value in settings.items()]
+    reproduce.main(arguments)
+    table = rows(tmp_path / "mimic.csv")
+    assert [row["system"] for row in table[:2]] == ["lstm_attention", "tienet"]
+    assert "Cardiomegaly" in metrics(tmp_path / "mimic/tienet-0")["test"]["findings"]
+
+    monkeypatch.setattr(reproduce.train, "run", None)
+    reproduce.main(arguments)
+    assert rows(tmp_path / "mimic.csv") == table

@@ -94,7 +94,7 @@ def test_a_nan_loss_stops_the_run_and_leaves_its_checkpoints_whole(tiny_run, tmp
             state = state._replace(params=jax.tree.map(lambda x: x * np.nan, state.params))
         return run_epoch(trainer, state, epoch)
 
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="NaN .* epoch 3"):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"NaN .* epoch 3"):
         patch.setattr(Trainer, "run_epoch", diverge)
         fit_tiny(tmp_path)
     assert len(history(tmp_path)) == 2

@@ -14,11 +14,11 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from tools.invent_mimic import invent_mimic
 
+MAIN = Path(__file__).resolve().parent.parent / "main.py"
 SMALL = {
     "encoder.name": "small",
     "encoder.weights": "random",
@@ -32,7 +32,7 @@ WARM_UP_STUDIES = 300
 
 def measure(folder: Path, studies: int) -> dict[str, float]:
     tree, cache = invent_mimic(folder / f"tree-{studies}", studies), folder / f"cache-{studies}"
-    command = [sys.executable, ROOT / "main.py", "--config=mimic_cxr"]
+    command = [sys.executable, MAIN, "--config=mimic_cxr"]
     command += [f"--workdir={folder}/run-{studies}", f"--config.data.source={tree}"]
     command += [f"--config.{key}={value}" for key, value in SMALL.items()]
     caches = {"CXR_JAX_CACHE": str(cache), "JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}

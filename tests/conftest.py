@@ -7,6 +7,7 @@ from run_kit import ROOT, TINY, command
 
 # The tests' programs are tiny, so optimising them takes longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from cxr_jax import read_xray
+from cxr_jax import cpu, read_xray
 from cxr_jax.assessment import write_tokens
 from cxr_jax.cli import reporting_errors, split_overrides
 from cxr_jax.commands.train import fit
@@ -92,6 +92,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     overrides, rest = split_overrides(argv)
     arguments = parser.parse_args(rest)
+    cpu.tune()
     table = [("variant", *SCORES, "shuffled bleu_4", "shuffled finding_f1")]
     table.append(("---",) * len(table[0]))
     with reporting_errors():

@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import jax
 import torch
 
+from cxr_jax import cpu
 from tools.workloads import Race, Workloads
 
 WORK = ("encode", "train", "beam")
@@ -83,6 +84,7 @@ def main() -> None:
         help="in bfloat16, differences between the outputs are shown but not judged",
     )
     arguments = parser.parse_args()
+    cpu.tune()  # PyTorch shares the process, and so the allocator's settings
     # On a GPU each library would otherwise use TF32 in places of its own choosing.
     exact = arguments.precision == "float32"
     if exact and jax.default_backend() != "cpu":

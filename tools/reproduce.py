@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import jax
 
+from cxr_jax import cpu
 from cxr_jax.cli import reporting_errors, split_overrides
 from cxr_jax.commands import train
 from cxr_jax.config import load_config, override
@@ -100,6 +101,7 @@ def main(argv: list[str]) -> None:
         "--size", choices=("published", "reduced"), help="default: reduced on a CPU"
     )
     overrides, rest = split_overrides(argv)
+    cpu.tune()
     with reporting_errors():
         reproduce(parser.parse_args(rest), overrides)
 

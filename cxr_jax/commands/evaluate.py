@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from cxr_jax import cpu
 from cxr_jax.console import warn
 from cxr_jax.experiment import Experiment, use_compilation_cache
 from cxr_jax.results import Outputs, publish, stored_outputs
@@ -10,6 +11,7 @@ from cxr_jax.run_folder import RunFolder
 
 
 def run(workdir: Path, overrides: Mapping[str, str] | None = None) -> None:
+    cpu.tune()
     overrides, folder = overrides or {}, RunFolder(workdir)
     movable = ("data.source", "data.split_file", "encoder.weights")
     experiment = folder.experiment(overrides, allowed=("decode.", *movable))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from cxr_jax import parallel
+from cxr_jax import cpu, parallel
 from cxr_jax.assessment import assess
 from cxr_jax.config import load_config, override
 from cxr_jax.data.corpus import Corpus, load_corpus
@@ -22,6 +22,7 @@ from cxr_jax.training.profile import write_trace
 def run(
     config: str, workdir: Path | None, profile: bool, overrides: Mapping[str, str] | None = None
 ) -> None:
+    cpu.tune()
     parallel.join_hosts()
     settings, name = load_config(config)
     folder = RunFolder(workdir or Path("runs", name))

@@ -66,12 +66,13 @@ def _state_disk_needed(shards: Sequence[Shard], store: FeatureStore) -> None:
 
 
 def _encode(shards: Sequence[Shard], store: FeatureStore, encoder: Encoder, dtype: Any) -> None:
-    todo = [(shard, keys) for shard in shards if (keys := _unencoded(shard, store))]
+    todo = {key: shard for shard in shards for key in _unencoded(shard, store)}
     if not todo:
         return
-    trunk = Trunk(encoder, dtype)
-    images = (image for shard, keys in todo for image in shard.images() if image[0] in keys)
-    with progress(None, "Encoding", total=sum(len(keys) for _, keys in todo), unit="image") as bar:
+    trunk, needed = Trunk(encoder, dtype), {shard.folder: shard for shard in todo.values()}
+    # Popping encodes an image once, however many studies have it.
+    images = (item for s in needed.values() for item in s.images() if todo.pop(item[0], None))
+    with progress(None, "Encoding", total=len(todo), unit="image") as bar:
         while chunk := list(itertools.islice(images, 4 * trunk.batch_size)):
             features = trunk(np.stack([pixels for _, pixels in chunk]))
             for row, (key, _) in enumerate(chunk):

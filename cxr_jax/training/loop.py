@@ -11,7 +11,7 @@ import numpy as np
 
 from cxr_jax import parallel
 from cxr_jax.console import progress, say
-from cxr_jax.data.batches import Plan, Texts, plan_batches
+from cxr_jax.data.batches import FILLER, Plan, Texts, plan_batches
 from cxr_jax.data.pipeline import Part
 from cxr_jax.errors import InputError
 from cxr_jax.experiment import Experiment
@@ -36,10 +36,6 @@ class Trainer:
         self.experiment, self.train, self.val = experiment, train, val
         self.seed, self.settings = experiment.config.seed, Training(**experiment.config.train)
         self.devices = parallel.all_devices()
-        if self.settings.batch_size % self.devices.mesh.size:
-            raise InputError(
-                f"train.batch_size must be a multiple of the {self.devices.mesh.size} devices"
-            )
         self.train_texts, self.val_texts = self._texts(train), self._texts(val)
         self.scorer = experiment.scorer(val.studies)
         self.steps = math.ceil(len(self.train_texts) / self.settings.batch_size)
@@ -90,7 +86,7 @@ class Trainer:
 
     def run_epoch(self, state: State, epoch: int, steps: int | None = None) -> tuple[State, Totals]:
         texts, rng = self.train_texts, np.random.default_rng([self.seed, epoch])
-        plan = plan_batches(texts.buckets, self.settings.batch_size, rng)[:steps]
+        plan = self._plan(texts, rng)[:steps]
         key, totals = self.devices.replicate(
             (np.asarray(jax.random.PRNGKey(self.seed)), np.zeros(3, np.float32))
         )
@@ -117,7 +113,7 @@ class Trainer:
     def validate(self, state: State, epoch: int) -> dict[str, Any]:
         """On decoded reports too: the loss can fall while the output collapses to one report."""
         texts, writer = self.val_texts, self.experiment.writer
-        plan = plan_batches(texts.buckets, self.settings.batch_size, np.random.default_rng(0))
+        plan = self._plan(texts, np.random.default_rng(0))
         totals = self.devices.replicate(np.zeros(3, np.float32))
         for batch in self._prefetch(self._batches(self.val, texts, plan, texts.longest)):
             totals = self.stepper.measure(state.variables, totals, batch)
@@ -135,6 +131,12 @@ class Trainer:
     def _texts(self, part: Part) -> Texts:
         experiment, reports = self.experiment, [study.report for study in part.studies]
         return Texts(reports, experiment.protocol, experiment.vocabulary, experiment.finding_names)
+
+    def _plan(self, texts: Texts, rng: np.random.Generator) -> Plan:
+        """With filler rows, if the devices cannot share a batch evenly."""
+        size = self.settings.batch_size
+        filler = (0, 0), (0, self.devices.round_up(size) - size)
+        return np.pad(plan_batches(texts.buckets, size, rng), filler, constant_values=FILLER)
 
     def _batches(self, part: Part, texts: Texts, plan: Plan, length: int = 0) -> Iterator[Batch]:
         """This host's rows of each batch. One `length` for all saves a compilation a bucket."""

@@ -107,7 +107,8 @@ class Stepper:
             else:
                 per_text += sum(extra.values()) * is_word[:, 0]
             correct = (logits.argmax(-1) == targets) & is_word
-            return per_text.mean(), jnp.stack([surprise.sum(), correct.sum(), is_word.sum()])
+            totals = jnp.stack([surprise.sum(), correct.sum(), is_word.sum()])
+            return per_text.sum() / self.settings.batch_size, totals
 
 
 def _optimizer(settings: Training, steps_per_epoch: int) -> optax.GradientTransformation:

@@ -8,6 +8,8 @@ from cxr_jax import __version__
 from cxr_jax.storage import fingerprint
 from cxr_jax.text.protocols import Protocol
 
+_CONSENSUS_SETTINGS = {"samples", "temperature", "edits", "finding_weight"}
+
 
 def short_id(id_: str) -> str:
     """CXR38 for CXR38_IM-1911: editions of IU X-Ray differ in what follows the number."""
@@ -20,7 +22,8 @@ def signature(
 ) -> dict[str, Any]:
     name = protocol if isinstance(protocol, str) else protocol.name
     split_hash = fingerprint(sorted(map(short_id, test_ids)))[:8]
-    settings = ",".join(f"{key}={decoding[key]}" for key in sorted(decoding)) or "unknown"
+    used = decoding.keys() - (set() if decoding.get("samples") else _CONSENSUS_SETTINGS)
+    settings = ",".join(f"{key}={decoding[key]}" for key in sorted(used)) or "unknown"
     return {
         "protocol": name,
         "section": section,

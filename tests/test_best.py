@@ -3,6 +3,8 @@
 Every sentence here is invented.
 """
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from decoder_kit import TOKENS, random_features, small_decoder
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from run_kit import metrics, rows, save_phantom
+from safetensors.numpy import load_file, save_file
 
 from cxr_jax.cli import main
 from cxr_jax.decoding.consensus import Consensus
@@ -104,14 +107,32 @@ def test_findings_reach_the_words(conditioned):
     assert (np.abs(logits - other_logits).max() > 1e-3) == conditioned
 
 
-def test_a_run_reads_its_images_traces_the_trade_off_and_gives_probabilities(tmp_path):
-    run, sizes = tmp_path / "run", ("--config.data.phantoms=400", "--config.train.epochs=10")
-    main(["--config=demo:best", f"--workdir={run}", *sizes])
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("best")
+    sizes = "--config.data.phantoms=400", "--config.train.epochs=10"
+    main(["--config=demo:best", f"--workdir={folder}", *sizes])
+    return folder
+
+
+def test_a_run_reads_its_images(run):
     scores = metrics(run)
     assert scores["test"]["finding_f1"] > 0.85 > 0.6 > scores["controls"]["shuffled"]["finding_f1"]
-    recalls = [point["recall"] for point in scores["tradeoff"]]
-    assert recalls == sorted(recalls) and recalls[0] < recalls[-1]
 
+
+def test_where_the_classifier_is_unsure_sensitivity_trades_misses_for_false_alarms(run, tmp_path):
+    unsure = shutil.copytree(run, tmp_path / "unsure")
+    tensors = load_file(unsure / "model.safetensors")
+    for name in "kernel", "bias":
+        tensors[f"constants/classifier/{name}"] *= 0.1
+    save_file(tensors, unsure / "model.safetensors")
+    main(["evaluate", f"--workdir={unsure}"])
+    for key in "recall", "false_alarms":
+        curve = [point[key] for point in metrics(unsure)["tradeoff"]]
+        assert curve == sorted(curve) and curve[0] < curve[-1]
+
+
+def test_predict_gives_the_runs_reports_with_probabilities(run, tmp_path):
     tested = rows(run / "predictions.csv")[:16]
     files = [str(save_phantom(int(r["id"][-5:]), tmp_path / f"{r['id']}.png")) for r in tested]
     main(["predict", f"--workdir={run}", f"--output={tmp_path}/out", "--no_pictures", *files])

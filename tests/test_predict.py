@@ -82,7 +82,8 @@ def test_predict_never_overwrites_a_runs_predictions(demo_run, studies):
 def test_predict_does_not_import_tensorflow(demo_run, studies, tmp_path):
     flags = f"--workdir={demo_run}", f"--output={tmp_path}", next(iter(studies))
     imports = command("predict", *flags, program=[sys.executable, "-X", "importtime", MAIN[1]])
-    assert "| flax" in imports and "| tensorflow\n" not in imports.replace("  ", "")
+    modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
+    assert "flax" in modules and "tensorflow" not in modules
 
 
 def test_help_imports_nothing_heavy():

@@ -7,20 +7,21 @@ from jaxtyping import Array, Int, PyTree
 
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 from cxr_jax.models.decoders import register
-from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
+from cxr_jax.models.decoders.attention_lstm import NARROW, AttentionLSTM
 from cxr_jax.models.recurrent import LSTM, State
 from cxr_jax.text.vocabulary import PAD
 
 
 @register(
     "bilstm",
-    reduced={"model.backward_width": 64, "model.window": 12},
-    demo={"model.backward_width": 16, "model.window": 4},
+    reduced={**NARROW, "model.backward_width": 64, "model.window": 12},
+    demo={**NARROW, "model.backward_width": 16, "model.window": 4},
 )
 class BidirectionalLSTM(Decoder):
     """The attention LSTM, and a second that, for each word, reads the text so far from its end."""
 
     layers: int = 1  # of the forward direction
+    attention_width: int = 256
     backward_width: int = 256
     window: int = 0  # how many words it reads back; 0 is all, at a cost quadratic in the length
 

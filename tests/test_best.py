@@ -41,6 +41,13 @@ def test_a_likely_finding_replaces_the_sentence_that_denies_it():
     assert choose(samples, opacity=1.0) == OPACITY
 
 
+def test_a_sentence_sampled_once_is_used_only_if_other_samples_have_its_parts():
+    once, normal = ["no fracture . small left opacity ."], [NORMAL] * 8
+    parts = ["no fracture . small left opacity persists .", "stable left opacity ."]
+    assert "opacity" not in choose(normal + once, opacity=1.0)
+    assert "small left opacity ." in choose(normal + once + parts, opacity=1.0)
+
+
 def test_a_finding_that_the_decoder_never_wrote_is_not_made_up():
     assert choose([NORMAL] * 3, effusion=9.0) == NORMAL
 

@@ -53,7 +53,9 @@ class Consensus:
         self.about = {}
         for name in names:
             about = [sentence for sentence in whole if name in self.found(sentence)]
-            self.about[name] = [s for s in about[:STOCK_PER_FINDING] if s in trusted] or about[:1]
+            # A rare finding is seldom worded twice alike, so here it is enough that its parts are.
+            common = [s for s in about[:STOCK_PER_FINDING] if s in trusted]
+            self.about[name] = common or [s for s in about if agreement.confirms((".", *s))][:1]
 
     def choose(self, gains: Mapping[str, float], edits: int) -> list[str]:
         """The report with the best expected text score plus the `gains` of what it asserts."""

@@ -32,27 +32,31 @@ def seconds(run: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def matmul_peak(workloads: Workloads) -> float:
-    """The better library's FLOP/s on one large product."""
+def matmul_probe(workloads: Workloads) -> Callable[[], float]:
+    """Measures the better library's FLOP/s on one large product."""
     n = 2048 if workloads.device == "cpu" else 8192
     x, multiply = jax.numpy.ones((n, n), workloads.precision), jax.jit(lambda x: x @ x)
     y = torch.ones(n, n, dtype=getattr(torch, workloads.precision), device=workloads.device)
     runners = lambda: multiply(x).block_until_ready(), lambda: (y @ y)[0, 0].item()
-    return 2 * n**3 / min(seconds(run) for run in runners for _ in range(6))
+    return lambda: 2 * n**3 / min(seconds(run) for run in runners for _ in range(3))
 
 
-def measure(name: str, race: Race, repeats: int, peak: float, exact: bool) -> dict:
+def measure(name: str, race: Race, repeats: int, probe: Callable[[], float], exact: bool) -> dict:
     runners = {"jax": race.jax, **race.torch}
     first = {key: seconds(run) for key, run in runners.items()}
     errors = race.errors()
     if exact and not all(error <= race.tolerance for error in errors.values()):
         sys.exit(f"{name}: the outputs differ by {errors}, above {race.tolerance}")
-    rounds = [{key: seconds(run) for key, run in runners.items()} for _ in range(repeats + 1)][1:]
-    median = {key: statistics.median(times[key] for times in rounds) for key in runners}
+    rounds, peak = [], 0.0
+    for _ in range(repeats + 1):
+        rounds.append({key: seconds(run) for key, run in runners.items()})
+        peak = max(peak, probe())  # in every round, since a shared machine's speed drifts
+    median = {key: statistics.median(times[key] for times in rounds[1:]) for key in runners}
     return {
         "speedup": min(median[form] for form in race.torch) / median["jax"],
         "unit": race.unit,
         "per_second": {key: race.items / median[key] for key in runners},
+        "peak_gflops": peak / 1e9,
         "share_of_peak": {key: race.flops / median[key] / peak for key in runners},
         "compile_seconds": {key: max(0, first[key] - median[key]) for key in runners},
         "error": errors,
@@ -60,9 +64,10 @@ def measure(name: str, race: Race, repeats: int, peak: float, exact: bool) -> di
 
 
 def show(report: dict) -> None:
-    print(f"{report['device']}, {report['precision']}, peak {report['peak_gflops']:.0f} GFLOP/s")
+    print(f"{report['device']}, {report['precision']}")
     for name, result in report["work"].items():
         print(f"\n{name}: {result['speedup']:.2f}x the best form of PyTorch")
+        print(f"  matmul peak {result['peak_gflops']:.0f} GFLOP/s")
         for key, rate in result["per_second"].items():
             error = f"  differs by {result['error'][key]:.1e}" if key != "jax" else ""
             print(
@@ -94,9 +99,9 @@ def main() -> None:
     workloads = Workloads(
         arguments.precision, ("eager",) if arguments.eager else ("eager", "compiled")
     )
-    peak = matmul_peak(workloads)
+    probe = matmul_probe(workloads)
     work = {
-        name: measure(name, getattr(workloads, name)(), arguments.repeats, peak, exact)
+        name: measure(name, getattr(workloads, name)(), arguments.repeats, probe, exact)
         for name in arguments.work
     }
     report = {
@@ -104,7 +109,6 @@ def main() -> None:
         "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} CPU cores",
         "precision": arguments.precision,
         "versions": {"jax": jax.__version__, "torch": torch.__version__},
-        "peak_gflops": peak / 1e9,
         "work": work,
     }
     if arguments.json:

@@ -32,6 +32,9 @@ def beam_search(
     batch = len(jax.tree.leaves(state)[0])
     studies = jnp.arange(batch)
 
+    def by_study(x: Array) -> Array:
+        return x.reshape(beam_size, batch, -1).swapaxes(0, 1).reshape(batch, -1)
+
     def can_improve(beams: _Beams) -> Bool[Array, ""]:
         ceiling = beams.log_prob.max(0) / rules.max_length**length_penalty
         alive = beams.log_prob.max(0) > NEVER / 2
@@ -41,13 +44,14 @@ def beam_search(
         t = beams.t
         state, logits = jax.vmap(step, (0, 0, None))(beams.state, beams.last, t)
         with jax.named_scope("beam_selection"):
-            log_probs = jax.nn.log_softmax(logits.astype(jnp.float32)).reshape(
-                beam_size * batch, -1
-            )
-            log_probs = rules.apply(log_probs, beams.tokens.reshape(beam_size * batch, -1), t)
-            totals = beams.log_prob[..., None] + log_probs.reshape(beam_size, batch, -1)
-            log_prob, index = jax.lax.top_k(totals.swapaxes(0, 1).reshape(batch, -1), beam_size)
-            log_prob, (parent, last) = log_prob.T, jnp.divmod(index.T, logits.shape[-1])
+            logits = logits.astype(jnp.float32).reshape(beam_size * batch, -1)
+            allowed = rules.apply(logits, beams.tokens.reshape(beam_size * batch, -1), t)
+            # Only a beam's few best words can go on, so only they are normalised and ranked.
+            best, words = jax.lax.top_k(allowed, min(beam_size, logits.shape[1]))
+            totals = best + (beams.log_prob.ravel() - jax.nn.logsumexp(logits, 1))[:, None]
+            log_prob, index = jax.lax.top_k(by_study(totals), beam_size)
+            log_prob, parent = log_prob.T, index.T // words.shape[1]
+            last = by_study(words)[studies, index.T]
             state, tokens = jax.tree.map(lambda x: x[parent, studies], (state, beams.tokens))
             tokens = tokens.at[:, :, t].set(last)
 

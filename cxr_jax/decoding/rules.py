@@ -37,7 +37,7 @@ class Rules:
         """Strikes out what may not follow the first `t` tokens."""
         ids = np.arange(log_probs.shape[-1])
         forbidden = np.isin(ids, (PAD, BOS, UNK)) | (ids == EOS) & (t < self.min_length)
-        log_probs = jnp.where(forbidden, NEVER, log_probs)
+        log_probs = jnp.minimum(log_probs, jnp.where(forbidden, NEVER, jnp.inf))
         if not 0 < self.no_repeat_ngram <= self.max_length:
             return log_probs
         repeats = jnp.broadcast_to(jnp.arange(self.max_length) < t, tokens.shape)

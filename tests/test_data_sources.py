@@ -103,7 +103,7 @@ def test_sections(tmp_path):
 def test_incomplete_iu_folders(tmp_path, capsys):
     (open_i(tmp_path) / "png/CXR1_IM-0007-1001.png").unlink()
     assert iu(tmp_path).dropped["image files missing"] == 1
-    assert "CXR1_IM-0007-1001" in capsys.readouterr().err
+    assert "CXR1_IM-0007-1001.png" in capsys.readouterr().err
     for folder, message in {
         "png": "no IU X-Ray reports",
         "reports": "no images",

@@ -98,13 +98,12 @@ def _records(
         if report.id in seen:
             raise InputError(f"{folder}: has two reports for {report.id}")
         seen.add(report.id)
+        # Open-i lists an image without its suffix.
+        listed = {_key(name): (folder / name).with_suffix(".png") for name in report.images}
         yield Record(
             id=report.id,
             patient=report.id,
-            images={
-                images.get(_key(name), folder / name): views.get(_key(name), "")
-                for name in report.images
-            },
+            images={images.get(key, path): views.get(key, "") for key, path in listed.items()},
             report=section_text(report.findings, report.impression, section),
             labels=mesh_labels(report.mesh),
         )

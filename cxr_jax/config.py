@@ -30,6 +30,7 @@ _AT_LEAST_ONE = (
     "heads",
     "min_length",
     "zones",
+    "emphasis",
     "attention_width",
 )
 _BELOW_ONE = ("dropout", "view_dropout", "average_decay", "sensitivity")
@@ -92,7 +93,8 @@ def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
                 "samples": 0,
                 "temperature": 0.9,
                 "edits": 8,
-                "finding_weight": 0.06,
+                "emphasis": 3,
+                "finding_weight": 0.15,
                 "sensitivity": 0.5,
                 "batch_size": 64,
             },
@@ -166,6 +168,7 @@ def _check(key: str, value: Any) -> None:
         "below 1": name not in _BELOW_ONE or value < 1,
         "above 0": name not in _POSITIVE or value > 0,
         "at most 1,024": name not in ("beam_size", "samples") or value <= 1024,
+        "at most 8": name != "emphasis" or value <= 8,
     }
     for rule, holds in rules.items():
         if not holds:

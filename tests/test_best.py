@@ -27,8 +27,9 @@ NORMAL = "the heart is normal in size . the lungs are clear . no pneumothorax ."
 OPACITY = "the heart is normal in size . there is a basal opacity . no pneumothorax ."
 
 
-def choose(samples, **gains):
-    pool = Consensus([sample.split() for sample in samples], GROUPS, 59)
+def choose(samples, told=(), **gains):
+    told = dict.fromkeys(GROUPS, tuple(text.split() for text in told))
+    pool = Consensus([sample.split() for sample in samples], told, 59)
     return " ".join(pool.choose(dict.fromkeys(GROUPS, -0.05) | gains, edits=8))
 
 
@@ -41,11 +42,14 @@ def test_a_likely_finding_replaces_the_sentence_that_denies_it():
     assert choose(samples, opacity=1.0) == OPACITY
 
 
-def test_a_sentence_sampled_once_is_used_only_if_other_samples_have_its_parts():
-    once, normal = ["no fracture . small left opacity ."], [NORMAL] * 8
-    parts = ["no fracture . small left opacity persists .", "stable left opacity ."]
-    assert "opacity" not in choose(normal + once, opacity=1.0)
-    assert "small left opacity ." in choose(normal + once + parts, opacity=1.0)
+def test_a_sentence_sampled_once_is_not_trusted():
+    assert choose([NORMAL] * 8 + ["no fracture . small left opacity ."], opacity=1.0) == NORMAL
+
+
+def test_a_likely_finding_that_no_sample_words_takes_the_first_fluent_emphatic_sentence():
+    told = ["opacity with opacities . stable opacity . an opacity", OPACITY, "patchy opacity ."]
+    assert choose([NORMAL] * 3, told, opacity=1.0) == OPACITY
+    assert choose([NORMAL] * 3, told) == NORMAL
 
 
 def test_a_finding_that_the_decoder_never_wrote_is_not_made_up():
@@ -94,10 +98,16 @@ def test_the_classifier_is_calibrated_where_validation_has_more_findings():
         chance = 1 / (1 + np.exp(-2 * x[:, :1] - shift))
         return x, np.float32(rng.random(chance.shape) < chance), chance
 
-    kernel, bias, threshold = fit_head(studies(-2)[:2], studies(-1)[:2])
+    kernel, bias, threshold, _ = fit_head(studies(-2)[:2], studies(-1)[:2])
     x, _, chance = studies(-1)
     assert np.abs(jax.nn.sigmoid(x @ kernel + bias) - chance).mean() < 0.02
     assert 0.25 < threshold[0] < 0.45
+
+
+def test_a_study_is_worth_more_to_a_rare_findings_f1():
+    x = np.random.default_rng(0).standard_normal((2000, 1), np.float32)
+    studies = x, np.float32(x > np.array([0, 1.28]))  # a half, and a tenth
+    assert fit_head(studies, studies)[3] == pytest.approx([1, 5], rel=0.15)
 
 
 def test_sensitivity_lowers_the_threshold():

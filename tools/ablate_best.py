@@ -60,6 +60,7 @@ VARIANTS = {
     "greedy": Variant({"decode.samples": "0"}),
     "40_samples": Variant({"decode.samples": "40"}),
     "no_edits": Variant({"decode.edits": "0"}),
+    "no_emphasis": Variant({"decode.emphasis": "1"}),
     "no_finding_gain": Variant({"decode.finding_weight": "0"}),
     "no_conditioning": Variant({"model.conditioned": "false"}),
     "one_zone": Variant({"encoder.zones": "1"}),

@@ -19,6 +19,7 @@ Draft = tuple[Sentence, ...]
 
 STOCK = 24  # the likeliest sentences, which are tried in the report
 STOCK_PER_FINDING = 3
+_SMALL_WORDS = frozenset({"the", "a", "of", "in", "and", "or", "is", "with", ","})
 _REMOVED_WORD = re.compile("xxx|___")
 # The model sees one study, so it has nothing to compare with.
 _COMPARISON = re.compile(
@@ -28,17 +29,19 @@ _COMPARISON = re.compile(
 
 
 class Consensus:
-    def __init__(self, samples: Sequence[Text], names: Sequence[str], max_length: int) -> None:
+    def __init__(
+        self, samples: Sequence[Text], told: Mapping[str, Sequence[Text]], max_length: int
+    ) -> None:
+        """`told` has, for each finding, what the decoder wrote when pressed to report it."""
         self.max_length = max_length
         agreement = Agreement(samples)
         self.agreement = functools.cache(lambda draft: agreement(list(itertools.chain(*draft))))
-        self.found = functools.cache(lambda sentence: asserted(" ".join(sentence), tuple(names)))
+        self.found = functools.cache(lambda sentence: asserted(" ".join(sentence), tuple(told)))
         drafts = [_sentences(sample) for sample in samples]
         # A sentence's usual place in the samples decides where it goes.
         places = defaultdict(list)
-        for draft in drafts:
-            for index, sentence in enumerate(draft):
-                places[sentence].append((index + 0.5) / len(draft))
+        for sentence, place in itertools.chain(*map(_placed, drafts)):
+            places[sentence].append(place)
         self.place = {sentence: sum(at) / len(at) for sentence, at in places.items()}
 
         ranked = sorted(
@@ -51,11 +54,15 @@ class Consensus:
         whole = [sentence for sentence in ranked if sentence[-1] == "."]
         self.stock = [sentence for sentence in whole[:STOCK] if sentence in trusted]
         self.about = {}
-        for name in names:
+        for name, texts in told.items():
             about = [sentence for sentence in whole if name in self.found(sentence)]
-            # A rare finding is seldom worded twice alike, so here it is enough that its parts are.
-            common = [s for s in about[:STOCK_PER_FINDING] if s in trusted]
-            self.about[name] = common or [s for s in about if agreement.confirms((".", *s))][:1]
+            self.about[name] = [s for s in about[:STOCK_PER_FINDING] if s in trusted]
+            # The samples seldom word a rare finding at all, and hardly ever twice alike.
+            for sentence, place in itertools.chain(*(_placed(_sentences(text)) for text in texts)):
+                if _is_fluent(sentence) and name in self.found(sentence):
+                    self.about[name].append(sentence)
+                    self.place.setdefault(sentence, place)
+                    break
 
     def choose(self, gains: Mapping[str, float], edits: int) -> list[str]:
         """The report with the best expected text score plus the `gains` of what it asserts."""
@@ -88,6 +95,16 @@ def _sentences(text: Text) -> list[Sentence]:
     """Each ends in its full stop. A text that has none is one sentence, else a loose end is cut."""
     ends = [index + 1 for index, token in enumerate(text) if token == "."] or [len(text)]
     return [tuple(text[start:end]) for start, end in itertools.pairwise([0, *ends])]
+
+
+def _placed(draft: Sequence[Sentence]) -> Iterator[tuple[Sentence, float]]:
+    return ((sentence, (index + 0.5) / len(draft)) for index, sentence in enumerate(draft))
+
+
+def _is_fluent(sentence: Sentence) -> bool:
+    """Pressed hard, the decoder stutters: "low lung volumes are low"."""
+    stems = [word[:5] for word in sentence if word not in _SMALL_WORDS]
+    return _is_fit(sentence) and sentence[-1] == "." and len(stems) == len(set(stems))
 
 
 def _is_fit(sentence: Sentence) -> bool:

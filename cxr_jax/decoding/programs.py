@@ -8,9 +8,9 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 from cxr_jax.decoding.beam import beam_search
 from cxr_jax.decoding.rules import Rules, StepFunction, repeat
-from cxr_jax.decoding.sampling import greedy, sample
+from cxr_jax.decoding.sampling import greedy, greedy_each, sample
 from cxr_jax.models.captioner import Captioner, Images, Variables
-from cxr_jax.models.classifier import Classifier
+from cxr_jax.models.classifier import Belief, Classifier
 from cxr_jax.models.decoder import Findings
 from cxr_jax.text.vocabulary import BOS
 
@@ -28,6 +28,7 @@ class Decoding:
     samples: int
     temperature: float
     edits: int
+    emphasis: int
     finding_weight: float
     sensitivity: float
     batch_size: int
@@ -45,11 +46,11 @@ class Programs:
     settings: Decoding
     rules: Rules
 
-    def classify(self, variables: Variables, images: Images) -> tuple[Findings, Findings]:
-        """Each finding's probability and threshold. Without a classifier, none is ever passed."""
+    def classify(self, variables: Variables, images: Images) -> Belief:
+        """Without a classifier, no finding is ever likely, or worth anything."""
         if not self.model.decoder.CLASSIFIES:
             zeros = jnp.zeros((len(images["views"]), self.model.decoder.num_findings))
-            return zeros, zeros + 0.5
+            return Belief(zeros, zeros + 0.5, zeros)
         vector = self.model.run(variables, "image_vector", images)
         return Classifier(**variables["constants"]["classifier"])(vector, images["views"])
 
@@ -67,20 +68,28 @@ class Programs:
         self, variables: Variables, images: Images
     ) -> Int[Array, "batch samples max_length"]:
         """Each has findings drawn by their probabilities. The same images give the same samples."""
-        probabilities, _ = self.classify(variables, images)
+        probabilities = self.classify(variables, images).probability
         count, (finding_key, word_key) = self.settings.samples, jax.random.split(jax.random.key(0))
         # Evenly spread draws, so that a finding's share of the samples is its probability.
         evenly = jnp.tile(
             (jnp.arange(count)[:, None, None] + 0.5) / count, (1, 1, probabilities.shape[1])
         )
         drawn = jax.random.permutation(finding_key, evenly, independent=True) < probabilities
-        states = jax.vmap(lambda findings: self._start(variables, images, findings)[1])(
-            drawn.astype(jnp.float32)
-        )
-        step, _ = self._start(variables, images, probabilities)
+        step, states = self._start_each(variables, images, drawn.astype(jnp.float32))
         return sample(
             step, states, self.rules, word_key, self.settings.temperature, shared_noise=True
         )
+
+    @jax.named_scope("search")
+    def emphatic(
+        self, variables: Variables, images: Images
+    ) -> Int[Array, "batch findings strengths max_length"]:
+        """The greedy text when told of one finding, at 2 to `emphasis` times the usual strength."""
+        batch, count = len(images["views"]), self.model.decoder.num_findings
+        strengths = jnp.arange(2, self.settings.emphasis + 1)[:, None]
+        told = (jnp.eye(count)[:, None] * strengths).reshape(-1, 1, count).repeat(batch, 1)
+        texts = greedy_each(*self._start_each(variables, images, told), self.rules)
+        return texts.reshape(batch, count, len(strengths), -1)
 
     def explore(
         self, inputs: tuple[Variables, Key[Array, ""]], batch: tuple[Images, Findings]
@@ -108,10 +117,16 @@ class Programs:
         return None if weights is None else weights.swapaxes(0, 1).astype(jnp.float32)
 
     def _flagged(self, variables: Variables, images: Images) -> Findings:
-        probabilities, threshold = self.classify(variables, images)
-        return (probabilities > shift_threshold(threshold, self.settings.sensitivity)).astype(
-            jnp.float32
-        )
+        belief = self.classify(variables, images)
+        threshold = shift_threshold(belief.threshold, self.settings.sensitivity)
+        return (belief.probability > threshold).astype(jnp.float32)
+
+    def _start_each(
+        self, variables: Variables, images: Images, findings: Float[Array, "count batch findings"]
+    ) -> tuple[StepFunction, PyTree]:
+        """One step function, and a state for each set of findings."""
+        states = jax.vmap(lambda one: self._start(variables, images, one)[1])(findings)
+        return self._start(variables, images, findings[0])[0], states
 
     def _start(
         self, variables: Variables, images: Images, findings: Findings

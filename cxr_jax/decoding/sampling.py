@@ -14,7 +14,14 @@ Choose = Callable[[Float[Array, "rows vocabulary"], Int[Array, ""]], Int[Array, 
 
 def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch max_length"]:
     """Each row is words, then EOS and padding if it ended in time."""
-    return _write(step, repeat(state, 1), rules, lambda logits, _: logits.argmax(-1))[:, 0]
+    return greedy_each(step, repeat(state, 1), rules)[:, 0]
+
+
+def greedy_each(
+    step: StepFunction, states: PyTree, rules: Rules
+) -> Int[Array, "batch count max_length"]:
+    """Each leaf of `states` is [count, batch, ...]: several starts for each study."""
+    return _write(step, states, rules, lambda logits, _: logits.argmax(-1))
 
 
 def sample(

@@ -10,7 +10,6 @@ Text = Sequence[str]
 
 # Samples drawn below temperature 1 run short: 31 tokens against 35 on IU X-Ray's validation set.
 LENGTH_ALLOWANCE = 1.1
-CONFIRMED_ORDER = 3
 
 
 class Agreement:
@@ -59,11 +58,6 @@ class Agreement:
             (n - (row & span).bit_count()) / (len(text) + weight * n) for span, n in self.spans
         )
         return (1 + weight) * sum(shares) / self.count
-
-    def confirms(self, text: Text) -> bool:
-        """Whether each short run of the text's tokens is in more than one sample."""
-        runs = (ngram for ngram in ngrams(text) if len(ngram) <= CONFIRMED_ORDER)
-        return all(self.samples_with[ngram, 0] > 1 for ngram in runs)
 
     def precision(self, text: Text) -> float:
         """The share of the samples that have each of the text's n-grams, on average."""

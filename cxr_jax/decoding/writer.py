@@ -38,7 +38,7 @@ class Writer:
         self.programs, jit = Programs(model, settings, rules), parallel.local_devices().split_rows
         self.likeliest, self.samples = jit(self.programs.likeliest), jit(self.programs.samples)
         self.classify, self.explore = jit(self.programs.classify), jit(self.programs.explore)
-        self._attend = jit(self.programs.attend)
+        self.emphatic, self._attend = jit(self.programs.emphatic), jit(self.programs.attend)
 
     def write(self, variables: Variables, images: Images) -> Int[np.ndarray, "batch max_length"]:
         if not self.settings.samples:
@@ -49,26 +49,33 @@ class Writer:
         self, variables: Variables, images: Images, sensitivities: Sequence[float]
     ) -> Int[np.ndarray, "batch sensitivities max_length"]:
         """The report at each sensitivity, all chosen from one set of samples."""
-        probabilities, thresholds = self.classify(variables, images)
-        # What asserting a finding adds to expected F1 is in proportion to this.
-        gains = np.stack(
-            [probabilities / shift_threshold(thresholds, s) - 1 for s in sensitivities], 1
-        )
-        gains *= self.settings.finding_weight * self.programs.model.decoder.CLASSIFIES
+        probability, threshold, worth = self.classify(variables, images)
+        # What asserting a finding adds to its expected F1 is in proportion to this.
+        margins = np.stack([probability - shift_threshold(threshold, s) for s in sensitivities], 1)
+        gains = self.settings.finding_weight * worth[:, None] * margins
         length = self.protocol.max_tokens
         tokens = np.full((*gains.shape[:2], length), PAD, np.int32)
-        for samples, study_gains, rows in zip(
-            self.samples(variables, images), gains, tokens, strict=True
-        ):
-            pool = Consensus(
-                [self.vocabulary.decode(s) for s in samples], self.finding_names, length
-            )
+        texts = self.samples(variables, images), self._told(variables, images)
+        for samples, told, study_gains, rows in zip(*texts, gains, tokens, strict=True):
+            pool = Consensus([self.vocabulary.decode(s) for s in samples], told, length)
             for gain, row in zip(study_gains.tolist(), rows, strict=True):
                 words = pool.choose(
                     dict(zip(self.finding_names, gain, strict=True)), self.settings.edits
                 )
                 row[: len(words) + 1] = [*self.vocabulary.encode(words), EOS][:length]
         return tokens
+
+    def _told(self, variables: Variables, images: Images) -> list[dict[str, list[list[str]]]]:
+        """For each study and finding, what the decoder writes when pressed to report it."""
+        if not self.programs.model.decoder.CLASSIFIES or self.settings.emphasis < 2:
+            return [{name: [] for name in self.finding_names} for _ in images["views"]]
+        return [
+            {
+                name: [self.vocabulary.decode(row) for row in rows]
+                for name, rows in zip(self.finding_names, study, strict=True)
+            }
+            for study in self.emphatic(variables, images)
+        ]
 
     def text(self, tokens: Int[np.ndarray, " max_length"]) -> str:
         return self.protocol.text(self.vocabulary.decode(tokens))
@@ -77,7 +84,7 @@ class Writer:
         """Of each finding, for each study. They are empty if the system has no classifier."""
         if not self.programs.model.decoder.CLASSIFIES:
             return [{} for _ in images["views"]]
-        rows = self.classify(variables, images)[0].tolist()
+        rows = self.classify(variables, images).probability.tolist()
         return [dict(zip(self.finding_names, row, strict=True)) for row in rows]
 
     def attention(

@@ -8,7 +8,7 @@ from cxr_jax import __version__
 from cxr_jax.storage import fingerprint
 from cxr_jax.text.protocols import Protocol
 
-_CONSENSUS_SETTINGS = {"samples", "temperature", "edits", "finding_weight"}
+_CONSENSUS_SETTINGS = {"samples", "temperature", "edits", "emphasis", "finding_weight"}
 
 
 def short_id(id_: str) -> str:

@@ -16,25 +16,32 @@ LOWEST_THRESHOLD = 0.05  # or a finding that the data lacks would be reported on
 CALIBRATION_PENALTY = 3.0  # draws a rare finding's calibration towards none at all
 
 
+class Belief(NamedTuple):
+    probability: Float[Array, "batch findings"]
+    threshold: Float[Array, "batch findings"]
+    worth: Float[Array, "batch findings"]
+
+
 class Classifier(NamedTuple):
     """Two heads: one for whole studies, and one for a single view, frontal or lateral."""
 
     kernel: Float[Array, "heads dim findings"]
     bias: Float[Array, "heads findings"]
     threshold: Float[Array, "heads findings"]  # the probability above which to report a finding
+    worth: Float[Array, "heads findings"]  # how far one study moves the finding's F1
 
     def __call__(
         self, vector: Float[Array, "batch dim"], views: Bool[Array, "batch views"]
-    ) -> tuple[Float[Array, "batch findings"], Float[Array, "batch findings"]]:
-        """The probabilities, and the thresholds that go with them."""
-        single = views.sum(1, keepdims=True) == 1
+    ) -> Belief:
+        single = views.sum(1) == 1
+        head = single.astype(int)
         study, view = jnp.matmul(vector, self.kernel, precision="highest") + self.bias[:, None]
-        threshold = jnp.where(single, self.threshold[1], self.threshold[0])
-        return jax.nn.sigmoid(jnp.where(single, view, study)), threshold
+        probability = jax.nn.sigmoid(jnp.where(single[:, None], view, study))
+        return Belief(probability, self.threshold[head], self.worth[head])
 
 
 def fit_head(train: tuple[Vectors, Labels], val: tuple[Vectors, Labels]) -> tuple[np.ndarray, ...]:
-    """A kernel, bias and thresholds. Validation chooses the penalty and calibrates."""
+    """One head's part of each field. Validation chooses the penalty and calibrates."""
     (x, y), (val_x, val_y) = train, val
     heads, start = [], np.zeros((x.shape[1] + 1, y.shape[1]))
     for penalty in PENALTIES:
@@ -44,8 +51,11 @@ def fit_head(train: tuple[Vectors, Labels], val: tuple[Vectors, Labels]) -> tupl
 
     logits = val_x @ kernel + bias
     slope, shift = _calibrate(logits, val_y)
-    threshold = _threshold(_sigmoid(slope * logits + shift))
-    parts = slope * kernel, slope * bias + shift, threshold
+    probabilities = _sigmoid(slope * logits + shift)
+    threshold = _threshold(probabilities)
+    # F1 divides by true cases plus reported ones, so a rare finding's turns on a few studies.
+    worth = 1 / (probabilities + (probabilities > threshold)).mean(0).clip(LOWEST_THRESHOLD)
+    parts = slope * kernel, slope * bias + shift, threshold, worth
     return tuple(part.astype(np.float32) for part in parts)
 
 

@@ -58,7 +58,10 @@ class Stepper:
         self, state: State, totals: Totals, batch: Batch, key: Key[Array, ""]
     ) -> tuple[State, Totals]:
         dropout_key, view_key = jax.random.split(jax.random.fold_in(key, state.step))
-        if self.settings.view_dropout:
+        # A sample must be reinforced under the model that drew it, which had no dropout.
+        drops = "advantage" not in batch
+        model = self.model.for_training() if drops else self.model
+        if drops and self.settings.view_dropout:
             batch = {
                 **batch,
                 "images": _drop_views(batch["images"], self.settings.view_dropout, view_key),
@@ -66,7 +69,7 @@ class Stepper:
 
         def loss(params: PyTree) -> tuple[Array, Totals]:
             variables = {"params": params, "constants": state.constants}
-            return self.loss(self.model.for_training(), variables, batch, dropout_key)
+            return self.loss(model, variables, batch, dropout_key)
 
         gradients, batch_totals = jax.grad(loss, has_aux=True)(state.params)
         with jax.named_scope("optimizer"):
@@ -103,7 +106,9 @@ class Stepper:
             # Dividing by the corpus's mean length, not the batch's, weighs all words alike.
             per_text = surprise.sum(1) / self.mean_length
             if "advantage" in batch:
-                per_text *= batch["advantage"]
+                # Most samples lose to the greedy text. Uncentred, that would push the probability
+                # of every sample on to tokens that are never drawn, such as <unk>.
+                per_text *= batch["advantage"] - batch["advantage"].mean(where=is_word[:, 0])
             else:
                 per_text += sum(extra.values()) * is_word[:, 0]
             correct = (logits.argmax(-1) == targets) & is_word

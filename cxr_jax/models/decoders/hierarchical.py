@@ -14,6 +14,9 @@ from cxr_jax.models.decoders import register
 from cxr_jax.models.recurrent import LSTM, Flags, Gates, Reading, Recurrent, Sources, State, Vectors
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
+# These stacks of LSTMs learn slowly, and the default schedule leaves them half-trained.
+QUICKER = {"train.batch_size": 32, "train.learning_rate": 2e-3}
+
 
 class Memory(NamedTuple):
     sentence_gates: Gates  # the image's share, which is the sentence LSTM's whole input
@@ -67,7 +70,7 @@ class SentencePlanner(Recurrent):
 
 @register(
     "hierarchical",
-    settings={"model.width": 512},
+    settings={"model.width": 512, **QUICKER, "train.epochs": 20},
     reduced={"model.width": 192, "model.topic_width": 192},
     demo={"model.topic_width": 32},
 )
@@ -101,7 +104,7 @@ class Hierarchical(SentencePlanner):
 
 @register(
     "cnn_rnn2",
-    settings={"train.self_critical_epochs": 5, "train.finding_reward": 1.0},
+    settings={**QUICKER, "train.self_critical_epochs": 5, "train.finding_reward": 1.0},
     reduced={"model.width": 160, "train.self_critical_epochs": 2},
     demo={"train.self_critical_epochs": 1},
 )

@@ -8,18 +8,24 @@ from page_kit import HISTORY, HOSTILE, invented_run, spots
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
-from cxr_jax.reporting.attention import attention_figure, save_attention_figure
+from cxr_jax.reporting.attention import _mosaic_and_lettering, save_attention_figure
 from cxr_jax.reporting.summary import format_summary
 from cxr_jax.reporting.tensorboard import write_scalars
 
 VIEWS = [np.full((32, 32), 128, np.uint8)] * 2
 
 
-def test_each_word_stands_above_its_own_attention():
+def lettering(*figure):
+    [axes] = _mosaic_and_lettering(*figure)[1].axes
+    return {text.get_text(): text.get_position() for text in axes.texts}
+
+
+def test_each_word_stands_above_its_own_attention(tmp_path):
     places = {"heart": (0, 1, 2), "left": (1, 3, 0), "apex": (1, 0, 3), "base": (0, 3, 3)}
-    [axes] = attention_figure(VIEWS, list(places), spots(places.values()), "study").axes
-    mosaic = np.asarray(axes.images[0].get_array(), int)
-    labels = {text.get_text(): text.get_position() for text in axes.texts}
+    figure = VIEWS, list(places), spots(places.values()), "study"
+    save_attention_figure(tmp_path / "study.png", *figure)
+    mosaic = np.asarray(Image.open(tmp_path / "study.png").convert("RGB"), int)
+    labels = lettering(*figure)
     assert "Research output, not for clinical use" in labels
     for word, place in places.items():
         left, baseline = labels[word]
@@ -39,8 +45,7 @@ def test_each_word_stands_above_its_own_attention():
     ],
 )
 def test_figures_are_saved_whatever_the_words(tmp_path, words, attention, said):
-    [axes] = attention_figure(VIEWS, words, attention, HOSTILE).axes
-    assert said in [text.get_text() for text in axes.texts]
+    assert said in lettering(VIEWS, words, attention, HOSTILE)
     path = tmp_path / "figures" / "study.1.png"
     save_attention_figure(path, VIEWS, words, attention, HOSTILE)
     with Image.open(path) as image:

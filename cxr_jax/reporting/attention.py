@@ -29,19 +29,10 @@ _FONT_POINTS = 7
 _CHARACTER = 11.5  # the usual width of one, at that size
 
 
-def attention_figure(
-    images: Views, words: Sequence[str], attention: Attention | None, title: str
-) -> "Figure":
-    """The plain views, then the views under each word's attention, in reading order."""
-    mosaic, figure = _mosaic_and_lettering(images, words, attention, title)
-    figure.axes[0].imshow(np.asarray(mosaic), interpolation="none", aspect="auto")
-    return figure
-
-
 def save_attention_figure(
     path: Path, images: Views, words: Sequence[str], attention: Attention | None, title: str
 ) -> None:
-    """Writes the same figure as a PNG."""
+    """A PNG of the plain views, then the views under each word's attention, in reading order."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     # The mosaic is at its final size, yet matplotlib would spend most of a second resampling it.

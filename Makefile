@@ -22,5 +22,5 @@ lint: setup
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --no-compile --editable ".[$(CUDA)test]"
+	$(VENV)/bin/python -m pip install --editable ".[$(CUDA)test]"
 	touch $@

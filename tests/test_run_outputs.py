@@ -8,7 +8,7 @@ from page_kit import HISTORY, HOSTILE, invented_run, spots
 from PIL import Image
 from tensorboardX.proto.event_pb2 import Event
 
-from cxr_jax.reporting.attention import _mosaic_and_lettering, save_attention_figure
+from cxr_jax.reporting.attention import _fit, _mosaic_and_lettering, save_attention_figure
 from cxr_jax.reporting.summary import format_summary
 from cxr_jax.reporting.tensorboard import write_scalars
 
@@ -16,8 +16,7 @@ VIEWS = [np.full((32, 32), 128, np.uint8)] * 2
 
 
 def lettering(*figure):
-    [axes] = _mosaic_and_lettering(*figure)[1].axes
-    return {text.get_text(): text.get_position() for text in axes.texts}
+    return {label.text: label.position for label in _mosaic_and_lettering(*figure)[1]}
 
 
 def test_each_word_stands_above_its_own_attention(tmp_path):
@@ -51,6 +50,16 @@ def test_figures_are_saved_whatever_the_words(tmp_path, words, attention, said):
     with Image.open(path) as image:
         assert image.format == "PNG"
         assert np.asarray(image)[:50].min() < 50  # the title's ink
+
+
+def test_long_words_are_whole_and_no_label_runs_into_the_next():
+    words = ["cardiomediastinal", "pneumothorax", "w" * 500] * 10
+    _, labels = _mosaic_and_lettering(VIEWS[:1], words, np.ones((30, 1, 4, 4)), "two\nlines " * 99)
+    fitted = [_fit(label) for label in labels]
+    assert {"cardiomediastinal", "pneumothorax"} <= {text for text, _ in fitted}
+    for (text, font), label, following in zip(fitted, labels, labels[1:], strict=False):
+        if label.position[1] == following.position[1]:
+            assert label.position[0] + font.getlength(text) < following.position[0]
 
 
 def read_scalars(folder):

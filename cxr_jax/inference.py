@@ -44,7 +44,8 @@ class Model:
         run = RunFolder(folder)
         self._experiment = run.experiment(overrides, allowed=("decode.", "encoder.weights"))
         self._variables = parallel.local_devices().replicate(run.model(self._experiment.encoder))
-        self._trunk = Trunk(self._experiment.encoder, self._experiment.dtype)
+        # The fast path takes seconds to set up, which a few images never win back.
+        self._trunk = Trunk(self._experiment.encoder, self._experiment.dtype, fast=False)
 
     def generate(self, studies: Sequence[Sequence[File] | File]) -> list[Report]:
         """A report for each study, which is a list of one or two image files in any order."""

@@ -88,11 +88,11 @@ class Trunk:
     """The frozen part, compiled for this host's devices: pixels in, features out."""
 
     def __init__(self, encoder: Encoder, dtype: Any, fast: bool | None = None) -> None:
-        """`fast` is the path for CPUs, and by default is taken there alone."""
+        """`fast` is the path for many images on a CPU, and by default is taken there alone."""
         on_cpu = jax.default_backend() == "cpu"
         fast = on_cpu and dtype == jnp.float32 if fast is None else fast
         self.devices = parallel.local_devices()
-        self.batch_size = (8 if on_cpu else 64) * self.devices.mesh.size
+        self.batch_size = (8 if fast else 1 if on_cpu else 64) * self.devices.mesh.size
         params = encoder.trunk.own(encoder.load_params())
         params = vgg.with_winograd_kernels(params) if fast else params
         self.params = self.devices.replicate(parallel.cast(params, dtype))

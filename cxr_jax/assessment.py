@@ -16,7 +16,7 @@ from cxr_jax.data.pixels import read_pixels
 from cxr_jax.errors import InputError
 from cxr_jax.evaluation.controls import best_fixed_report, derangement, nearest_neighbours
 from cxr_jax.experiment import Experiment
-from cxr_jax.models.attention import weighted_sum
+from cxr_jax.models.attention import masked_mean
 from cxr_jax.models.captioner import Images, Variables
 from cxr_jax.reporting.case import Case, choose_cases
 from cxr_jax.results import Outputs
@@ -94,7 +94,7 @@ def _vectors(experiment: Experiment, variables: Variables, part: Part) -> np.nda
     def vector(variables: Variables, images: Images) -> Array:
         """The pooled grid, whatever the system's own image vector: one control for all."""
         raw = model.run(variables, "describe", images)
-        return weighted_sum(raw["regions"], raw["mask"] / raw["mask"].sum(1, keepdims=True))
+        return masked_mean(raw["regions"], raw["mask"])
 
     describe, variables = devices.split_rows(vector), devices.replicate(variables)
     return part.map(lambda images: describe(variables, images), 64, "Finding neighbours")

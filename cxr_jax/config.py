@@ -2,7 +2,7 @@
 
 import math
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ml_collections.config_dict import placeholder
 
 from cxr_jax.errors import InputError
 from cxr_jax.models.decoders import DEFAULT_SYSTEM, get_system
+from cxr_jax.storage import flatten
 
 __all__ = ["DEFAULT_SYSTEM", "ConfigDict", "base_config"]
 
@@ -139,14 +140,6 @@ def override(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
             config.update_from_flattened_dict({key: str(path.absolute())})
         _check(key, value)
     return config
-
-
-def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _parse(key: str, text: str, kind: type) -> Any:

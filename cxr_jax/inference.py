@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
 from cxr_jax import parallel
-from cxr_jax.data.pixels import read_pixels
+from cxr_jax.data.pixels import Pixels, read_pixels
 from cxr_jax.data.study import MAX_VIEWS
 from cxr_jax.errors import InputError
 from cxr_jax.experiment import use_compilation_cache
@@ -19,7 +19,6 @@ from cxr_jax.models.encoder import Trunk
 from cxr_jax.run_folder import RunFolder
 
 File = str | os.PathLike[str]
-Pixels = UInt8[np.ndarray, "size size"]
 
 BATCH_STUDIES = 16
 

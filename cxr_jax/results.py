@@ -8,6 +8,7 @@ from typing import Any
 from cxr_jax.console import say
 from cxr_jax.data.study import Study
 from cxr_jax.errors import InputError
+from cxr_jax.evaluation.controls import CONTROLS
 from cxr_jax.evaluation.signature import signature
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting.attention import save_attention_figure
@@ -15,12 +16,11 @@ from cxr_jax.reporting.case import Case, load_cases, save_cases
 from cxr_jax.reporting.page import render_page
 from cxr_jax.reporting.summary import format_summary
 from cxr_jax.reporting.tensorboard import write_scalars
-from cxr_jax.run_folder import FORMAT_VERSION, RunFolder
-from cxr_jax.storage import read_json, write_json, write_text
+from cxr_jax.run_folder import RunFolder
+from cxr_jax.storage import FORMAT_VERSION, read_json, write_json, write_text
 from cxr_jax.tables import format_csv, read_reports, read_table
 from cxr_jax.training.history import best_epoch
 
-CONTROLS = ("fixed", "nearest", "shuffled")
 FACTS = ("parameters", "tradeoff")
 
 

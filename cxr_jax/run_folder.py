@@ -14,15 +14,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from cxr_jax import __version__, parallel
-from cxr_jax.config import base_config, flatten, override
+from cxr_jax.config import base_config, override
 from cxr_jax.errors import InputError
 from cxr_jax.experiment import Experiment
 from cxr_jax.models.captioner import Variables
 from cxr_jax.models.encoder import Encoder
-from cxr_jax.storage import atomic, read_json, write_json, write_text
+from cxr_jax.storage import FORMAT_VERSION, atomic, flatten, read_json, write_json, write_text
 from cxr_jax.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
 _RESULTS = (
     "checkpoints",
     "history.jsonl",

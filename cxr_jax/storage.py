@@ -6,13 +6,15 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 from cxr_jax.errors import InputError
+
+FORMAT_VERSION = 1  # of run folders and exports
 
 
 def cache_dir(*parts: str) -> Path:
@@ -27,6 +29,15 @@ def fingerprint(*values: Any) -> str:
     """A short, stable key for JSON-like values."""
     text = json.dumps(values, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings under their dotted keys."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def file_sha256(path: Path) -> str:

@@ -9,11 +9,10 @@ from cxr_jax.data.inputs import find_studies
 from cxr_jax.errors import InputError
 from cxr_jax.inference import BATCH_STUDIES, Model, Report
 from cxr_jax.reporting.attention import save_attention_figure
+from cxr_jax.reporting.measures import NOTICE
 from cxr_jax.run_folder import RunFolder
 from cxr_jax.storage import fingerprint, write_text
 from cxr_jax.tables import format_csv
-
-NOTICE = "Research output, not for clinical use"
 
 
 def run(

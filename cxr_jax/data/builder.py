@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 from absl import logging
-from jaxtyping import UInt8
 
-from cxr_jax.data.pixels import PIXELS_VERSION, pixel_key, read_pixels
+from cxr_jax.data.pixels import PIXELS_VERSION, Pixels, pixel_key, read_pixels
 from cxr_jax.data.study import Study
 from cxr_jax.data.tensorflow import NO_PREFETCH
 from cxr_jax.errors import InputError
@@ -22,8 +21,6 @@ from cxr_jax.storage import atomic, cache_dir, fingerprint, read_json, write_jso
 import tensorflow_datasets as tfds  # isort: skip (after TensorFlow is set up)
 
 SHARD_STUDIES = 256
-
-Pixels = UInt8[np.ndarray, "size size"]
 
 
 class StudyImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]

@@ -9,6 +9,8 @@ from PIL import Image
 
 from cxr_jax.data.xray import read_xray
 
+Pixels = UInt8[np.ndarray, "size size"]
+
 PIXELS_VERSION = 1  # raise it when a file would be read or resized differently
 CLIPPED_PERCENT = 0.5  # at each end: lead markers and collimator edges should not set the range
 CENTRE_GREY = 0.6
@@ -27,9 +29,7 @@ def standardize_contrast(image: Float[np.ndarray, "size size"]) -> Float[np.ndar
     return image ** np.clip(np.log(CENTRE_GREY) / np.log(centre), 1 / MAX_GAMMA, MAX_GAMMA)
 
 
-def to_pixels(
-    image: Float[np.ndarray, "height width"], size: int
-) -> UInt8[np.ndarray, "size size"]:
+def to_pixels(image: Float[np.ndarray, "height width"], size: int) -> Pixels:
     # Whole 16-bit levels, so that the last bit of a reader's arithmetic cannot change the key.
     levels = Image.fromarray(np.rint(image * 65535).astype(np.float32))
     # Squashed, not cropped: a crop would lose the apices or the costophrenic angles.
@@ -37,10 +37,10 @@ def to_pixels(
     return np.rint(standardize_contrast(square) * 255).astype(np.uint8)
 
 
-def read_pixels(path: Path, size: int) -> UInt8[np.ndarray, "size size"]:
+def read_pixels(path: Path, size: int) -> Pixels:
     return to_pixels(read_xray(path), size)
 
 
-def pixel_key(pixels: UInt8[np.ndarray, "size size"]) -> str:
+def pixel_key(pixels: Pixels) -> str:
     """Names an image by its content, so that its features are found wherever the file moves."""
     return hashlib.sha256(pixels.tobytes()).hexdigest()[:24]

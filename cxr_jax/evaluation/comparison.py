@@ -9,17 +9,13 @@ import numpy as np
 
 from cxr_jax.console import warn
 from cxr_jax.errors import InputError
+from cxr_jax.evaluation.controls import CONTROLS
 from cxr_jax.evaluation.finished_run import FinishedRun
 from cxr_jax.evaluation.resampling import Tally, paired_test
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.signature import short_id
 from cxr_jax.storage import fingerprint
 
-CONTROLS = {
-    "fixed": "control: fixed report",
-    "nearest": "control: nearest neighbour",
-    "shuffled": "control: shuffled images",
-}
 Runs = Sequence[FinishedRun]
 
 
@@ -69,7 +65,7 @@ def compare_runs(folders: Sequence[Path]) -> Comparison:
     rows = [row(name, runs) for name, runs in groups.items()]
     for control, name in CONTROLS.items():
         if all(control in run.controls for run in first):
-            rows.append(row(name, first, control))
+            rows.append(row(f"control: {name.lower()}", first, control))
     splits = f"{len(scorers)} splits" if len(scorers) > 1 else "one split"
     sizes = "/".join(map(str, sorted({len(run.studies) for run in first})))
     conditions = first[0].conditions | {"split": f"{splits} of {sizes} test studies"}

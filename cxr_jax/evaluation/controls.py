@@ -12,6 +12,7 @@ from cxr_jax.evaluation import text_scores
 from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import Vocabulary
 
+CONTROLS = {"fixed": "Fixed report", "nearest": "Nearest neighbour", "shuffled": "Shuffled images"}
 FIXED_SAMPLE = 10_000  # training reports
 _CHUNK = 2048
 

@@ -1,6 +1,7 @@
 """What `compare` needs from a run folder."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +10,11 @@ from cxr_jax.errors import InputError
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.signature import short_id
 from cxr_jax.evaluation.verdict import ASPECTS, beats_blind
-from cxr_jax.storage import fingerprint, read_json
+from cxr_jax.storage import FORMAT_VERSION, fingerprint, flatten, read_json
 from cxr_jax.tables import listing, read_table
 from cxr_jax.text.protocols import Protocol, get_protocol
 from cxr_jax.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
 SCORES = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider", "finding_f1", "distinct")
 COSTS = ("parameters", "train_seconds")
 # Settings that differ between repeats of one experiment, by the last word of their name.
@@ -56,7 +56,7 @@ class FinishedRun:
         protocol = get_protocol(signature["protocol"], metrics["dataset"])
         studies = {e["id"]: (e["report"], e["labels"]) for e in split["test"]}
         # `evaluate` may have decoded with other settings than the config's.
-        settings = _flatten(config["config"]) | _flatten({"decode": signature["decoding"]})
+        settings = _settings(config["config"]) | _settings({"decode": signature["decoding"]})
         return cls(
             folder=folder,
             system=str(metrics["system"]),
@@ -102,11 +102,5 @@ def _pick(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, float]:
     return {name: float(values[name]) for name in names}
 
 
-def _flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        elif key.rpartition("_")[2] not in _INCIDENTAL:
-            flat[prefix + key] = value
-    return flat
+def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in flatten(config) if re.split("[._]", k)[-1] not in _INCIDENTAL}

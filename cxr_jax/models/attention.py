@@ -23,6 +23,12 @@ def weighted_sum(
     return jnp.einsum("br,brd->bd", weights, values)
 
 
+def masked_mean(
+    values: Float[Array, "batch regions dim"], mask: Bool[Array, "batch regions"]
+) -> Float[Array, "batch dim"]:
+    return weighted_sum(values, (mask / mask.sum(-1, keepdims=True)).astype(values.dtype))
+
+
 @jax.checkpoint  # recomputing beats storing a [batch, regions, width] array for every word
 def tanh_scores(weights: ScoreWeights, query: Query) -> Scores:
     keys, v = weights

@@ -13,10 +13,10 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.models import cells
 from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
+from cxr_jax.models.cells import Gates
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
 Vectors = Float[Array, "batch time width"]
-Gates = Float[Array, "... gates"]
 Flags = Bool[Array, "batch time"]
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from cxr_jax.evaluation.controls import CONTROLS
+
 NOTICE = "Research output, not for clinical use"
 
 
@@ -48,8 +50,6 @@ MEASURES = {
         _fault("repeat_share", "With a repeated sentence"),
     ),
 }
-
-CONTROLS = {"fixed": "Fixed report", "nearest": "Nearest neighbour", "shuffled": "Shuffled images"}
 
 
 def contestants(metrics: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:

@@ -8,6 +8,7 @@ from jaxtyping import Array, PyTree
 from cxr_jax import parallel
 from cxr_jax.data.pipeline import Part
 from cxr_jax.experiment import Experiment
+from cxr_jax.models.attention import masked_mean
 from cxr_jax.models.captioner import Captioner, Images, Variables
 from cxr_jax.models.classifier import Classifier, fit_head
 from cxr_jax.models.encoder import Encoder
@@ -37,8 +38,7 @@ def initial_variables(model: Captioner, encoder: Encoder, train: Part, seed: int
 def _statistics(model: Captioner, params: PyTree, studies: Part) -> PyTree:
     def moments(variables: Variables, images: Images) -> Array:
         raw = model.run(variables, "describe", images)
-        share = raw["mask"] / raw["mask"].sum(1, keepdims=True)
-        regions = (jnp.einsum("br,brc->bc", share, raw["regions"] ** n) for n in (1, 2))
+        regions = (masked_mean(raw["regions"] ** n, raw["mask"]) for n in (1, 2))
         return jnp.concatenate([*regions, raw["vector"]], axis=1)
 
     measure = parallel.local_devices().split_rows(moments)

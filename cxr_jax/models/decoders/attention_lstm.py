@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.models import attention, cells, hoisting
+from cxr_jax.models.cells import Gates, Hidden
 from cxr_jax.models.decoder import (
     Decoder,
     Features,
@@ -21,8 +22,6 @@ from cxr_jax.models.decoder import (
 )
 from cxr_jax.models.decoders import register
 
-Hidden = Float[Array, "batch width"]
-Gates = Float[Array, "... batch gates"]
 State = tuple[tuple[Hidden, Hidden], ...]  # the cell and the output of each layer
 
 READ = hoisting.Operation(

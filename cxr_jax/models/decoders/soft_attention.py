@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from cxr_jax.models.attention import weighted_sum
+from cxr_jax.models.attention import masked_mean, weighted_sum
 from cxr_jax.models.decoder import Features, Losses, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.recurrent import Attending, Reading, Sources, State
@@ -21,7 +21,7 @@ class GatedAttending(Attending):
 
     def prefill(self, features: Features, max_len: int) -> tuple[Sources, State]:
         regions, mask = features.regions, features.mask
-        mean = weighted_sum(regions, (mask / mask.sum(-1, keepdims=True)).astype(regions.dtype))
+        mean = masked_mean(regions, mask)
         cell, output = jnp.split(jnp.tanh(self.first_state(self.drop(mean))), 2, axis=-1)
         sources = self.sources(nn.relu(self.value(regions)), mask)
         return sources, State(cell.astype(jnp.float32), output)

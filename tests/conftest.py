@@ -1,3 +1,5 @@
+import gc
+import importlib.metadata
 import os
 from pathlib import Path
 
@@ -7,7 +9,12 @@ from run_kit import ROOT, TINY, command
 
 # The tests' programs are tiny, so optimising them takes longer than running them.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones refuse the flag
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Parallel workers already fill the cores.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(50_000)  # tracing makes many small objects, and few cycles
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +51,8 @@ def train_once(folder, *flags, **environment):
 @pytest.fixture(scope="session")
 def demo_run(common):
     """The demo, as `make demo` runs it. Tests must not change it."""
-    return train_once(common / "demo", "--config=configs/demo.py", JAX_DISABLE_MOST_OPTIMIZATIONS=0)
+    optimised = {"JAX_DISABLE_MOST_OPTIMIZATIONS": 0, "XLA_FLAGS": ""}
+    return train_once(common / "demo", "--config=configs/demo.py", **optimised)
 
 
 @pytest.fixture(scope="session")

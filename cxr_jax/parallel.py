@@ -76,6 +76,17 @@ def local_devices() -> Devices:
     return Devices(jax.local_devices())
 
 
+def paced(step: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """A jitted step that, on a CPU, is sent only once the step before it has ended.
+
+    XLA's CPU devices share a few threads. A host that runs far ahead parks them on later steps,
+    so that one device never joins the current all-reduce, and the process aborts.
+    """
+    if jax.default_backend() != "cpu":
+        return step
+    return lambda *arguments: step(*jax.block_until_ready(arguments))
+
+
 def pad_rows(tree: PyTree, rows: int) -> PyTree:
     """Fills a short batch with copies of its last row, so that no new shape is compiled."""
     return jax.tree.map(

@@ -5,10 +5,14 @@ import socket
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
 import pytest
 from run_kit import ROOT, TINY, command, finish, history, reports, start
 
 from cxr_jax.cli import main
+from cxr_jax.config import load_config
+from cxr_jax.training.step import Stepper, Training
 
 FLAGS = "--config=demo", *TINY
 
@@ -45,3 +49,18 @@ def test_the_same_losses_and_reports_and_checkpoints_that_load_anywhere(train, t
     main([*FLAGS, f"--workdir={theirs}"])
     assert "Resuming" in train(ours)
     assert reports(theirs) == reports(ours) == reports(tiny_run)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU's host should run ahead")
+@pytest.mark.parametrize("name", ["train", "measure"])
+def test_steps_do_not_pile_up_where_that_would_deadlock_the_all_reduce(name, monkeypatch):
+    def slow_step(stepper, state, totals):
+        return jax.lax.fori_loop(0, 50, lambda _, x: jnp.tanh(x @ x), totals), state.sum() + totals
+
+    monkeypatch.setattr(Stepper, f"{name}_step", slow_step)
+    step = getattr(Stepper(None, Training(**load_config("demo")[0].train), 1, 1.0), name)
+    totals = jnp.ones((256, 256))
+    for _ in range(3):
+        earlier, totals = step(jnp.ones((256, 256)), totals)
+        _, totals = step(jnp.ones((256, 256)), totals)
+        assert earlier.is_ready()

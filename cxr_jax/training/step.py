@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, Key, PyTree
 
 from cxr_jax.models.captioner import Captioner, Images, Variables
+from cxr_jax.parallel import paced
 from cxr_jax.text.vocabulary import BOS, PAD
 from cxr_jax.training.state import State
 
@@ -44,8 +45,8 @@ class Stepper:
     ) -> None:
         self.model, self.settings, self.mean_length = model, settings, mean_length
         self.optimizer = _optimizer(settings, steps_per_epoch)
-        self.train = jax.jit(self.train_step, donate_argnums=(0, 1))
-        self.measure = jax.jit(self.measure_step, donate_argnums=1)
+        self.train = paced(jax.jit(self.train_step, donate_argnums=(0, 1)))
+        self.measure = paced(jax.jit(self.measure_step, donate_argnums=1))
 
     def init(self, variables: Variables) -> State:
         params = variables["params"]

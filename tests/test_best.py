@@ -143,10 +143,12 @@ def test_where_the_classifier_is_unsure_sensitivity_trades_misses_for_false_alar
     for name in "kernel", "bias":
         tensors[f"constants/classifier/{name}"] *= 0.1
     save_file(tensors, unsure / "model.safetensors")
-    main(["evaluate", f"--workdir={unsure}"])
+    # Phantoms are so plain that, at the usual weight, the decoder's samples outvote the classifier.
+    main(["evaluate", f"--workdir={unsure}", "--config.decode.finding_weight=10"])
+    (evaluation,) = (unsure / "evaluations").iterdir()
     for key in "recall", "false_alarms":
-        curve = [point[key] for point in metrics(unsure)["tradeoff"]]
-        assert curve == sorted(curve) and curve[0] < curve[-1]
+        curve = [point[key] for point in metrics(evaluation)["tradeoff"]]
+        assert curve == sorted(curve) and curve[-1] - curve[0] > 0.3
 
 
 def test_predict_gives_the_runs_reports_with_probabilities(run, tmp_path):

@@ -1,11 +1,12 @@
-"""Times the whole job on invented MIMIC-CXR trees of two sizes. Run it on an idle machine.
+"""Times the whole job on invented MIMIC-CXR trees of several sizes. Run it on an idle machine.
 
-    python tools/scale.py [--studies 3000 30000]
+    python tools/scale.py [--studies 3000 15000 30000]
 
-Each run has the small encoder, one epoch and no prepared data. Both find their programs compiled.
+Each run has the small encoder, one epoch and no prepared data. All find their programs compiled.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -52,12 +53,17 @@ def measure(folder: Path, studies: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, nargs=2, default=(3000, 30000))
-    sizes = parser.parse_args().studies
+    parser.add_argument("--studies", type=int, nargs="+", default=(3000, 15000, 30000))
+    sizes = sorted(set(parser.parse_args().studies))
     with tempfile.TemporaryDirectory() as folder:
-        _, small, large = (measure(Path(folder), size) for size in (WARM_UP_STUDIES, *sizes))
-    growth = {key: round(large[key] / small[key], 2) for key in small}
-    print(json.dumps({"runs": [small, large], "growth": growth}, indent=1))
+        _, *runs = (measure(Path(folder), size) for size in (WARM_UP_STUDIES, *sizes))
+    growth = {key: round(runs[-1][key] / runs[0][key], 2) for key in runs[0]}
+    # Time is linear where these agree.
+    slopes = [
+        round(1000 * (b["seconds"] - a["seconds"]) / (b["studies"] - a["studies"]), 1)
+        for a, b in itertools.pairwise(runs)
+    ]
+    print(json.dumps({"runs": runs, "growth": growth, "ms_per_further_study": slopes}, indent=1))
 
 
 if __name__ == "__main__":

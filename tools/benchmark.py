@@ -1,17 +1,15 @@
-"""Races the product against a PyTorch twin of the same model. Run it on an idle machine.
+"""Races the product against PyTorch twins of the same models. Run it on an idle machine.
 
-    pip install -e ".[torch]" && python tools/benchmark.py [--json]
+    pip install -e ".[torch]" && python tools/benchmark.py [--precision=bfloat16] [--json]
 
-Outputs are checked equal first. The runs are then interleaved, and their medians compared.
+Each twin first finds its best batch size, threads and compilation, and must give the product's
+outputs. The two then take turns, and their medians are compared.
 """
 
 import argparse
 import json
 import os
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave PyTorch room on a GPU
@@ -20,102 +18,90 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import jax
 import torch
 
-from cxr_jax.base import cpu
-from tools.workloads import Race, Workloads
+from cxr_jax.base import cpu, devices
+from cxr_jax.base.cores import cores
+from tools.races import encoders
+from tools.races.decoders import LSTM, TRANSFORMER, Races
+from tools.races.race import Course, Race, measure, seconds
 
-WORK = ("encode", "train", "beam")
+WORK = {
+    "encode": encoders.vgg16,
+    "dinov2": encoders.dinov2,
+    "train": lambda course: Races(LSTM, course).train(),
+    "beam": lambda course: Races(LSTM, course).beam(),
+    "transformer_train": lambda course: Races(TRANSFORMER, course).train(),
+    "transformer_beam": lambda course: Races(TRANSFORMER, course).beam(),
+}
 
 
-def seconds(run: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    run()
-    return time.perf_counter() - started
-
-
-def matmul_probe(workloads: Workloads) -> Callable[[], float]:
-    """Measures the better library's FLOP/s on one large product."""
-    n = 2048 if workloads.device == "cpu" else 8192
-    x, multiply = jax.numpy.ones((n, n), workloads.precision), jax.jit(lambda x: x @ x)
-    y = torch.ones(n, n, dtype=getattr(torch, workloads.precision), device=workloads.device)
+def peak_gflops(course: Course) -> float:
+    """The better library's, on one large product."""
+    n = 2048 if course.device == "cpu" else 8192
+    x = jax.random.normal(jax.random.key(0), (n, n), course.precision)
+    y = torch.randn(n, n, dtype=getattr(torch, course.precision), device=course.device)
+    multiply = jax.jit(
+        devices.exactly(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
+    )
     runners = lambda: multiply(x).block_until_ready(), lambda: (y @ y)[0, 0].item()
-    return lambda: 2 * n**3 / min(seconds(run) for run in runners for _ in range(3))
+    return 2 * n**3 / min(seconds(each, 0) for each in runners for _ in range(5)) / 1e9
 
 
-def measure(name: str, race: Race, repeats: int, probe: Callable[[], float], exact: bool) -> dict:
-    runners = {"jax": race.jax, **race.torch}
-    first = {key: seconds(run) for key, run in runners.items()}
-    errors = race.errors()
-    if exact and not all(error <= race.tolerance for error in errors.values()):
-        sys.exit(f"{name}: the outputs differ by {errors}, above {race.tolerance}")
-    rounds, peak = [], 0.0
-    for _ in range(repeats + 1):
-        rounds.append({key: seconds(run) for key, run in runners.items()})
-        peak = max(peak, probe())  # in every round, since a shared machine's speed drifts
-    median = {key: statistics.median(times[key] for times in rounds[1:]) for key in runners}
-    return {
-        "speedup": min(median[form] for form in race.torch) / median["jax"],
-        "unit": race.unit,
-        "per_second": {key: race.items / median[key] for key in runners},
-        "peak_gflops": peak / 1e9,
-        "share_of_peak": {key: race.flops / median[key] / peak for key in runners},
-        "compile_seconds": {key: max(0, first[key] - median[key]) for key in runners},
-        "error": errors,
-    }
+def run(race: Race, course: Course, repeats: int, compiled: bool) -> dict:
+    # On a GPU, float32 would otherwise be TF32 in PyTorch's convolutions.
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    result = measure(race, course, repeats, compiled)
+    if course.shrunk:
+        return result
+    peak = peak_gflops(course)
+    reached = race.flops / race.items * result["per_second"]["jax"] / 1e9
+    return result | {"peak_gflops": peak, "share_of_peak": reached / peak}
 
 
-def show(report: dict) -> None:
-    print(f"{report['device']}, {report['precision']}")
-    for name, result in report["work"].items():
-        print(f"\n{name}: {result['speedup']:.2f}x the best form of PyTorch")
-        print(f"  matmul peak {result['peak_gflops']:.0f} GFLOP/s")
-        for key, rate in result["per_second"].items():
-            error = f"  differs by {result['error'][key]:.1e}" if key != "jax" else ""
-            print(
-                f"  {key:9}{rate:9.1f} {result['unit']}/s  {result['share_of_peak'][key]:5.0%} of "
-                f"peak  compiled in {result['compile_seconds'][key]:5.1f} s{error}"
-            )
+def describe(name: str, result: dict) -> str:
+    rates, unit = result["per_second"], result["unit"]
+    lines = [
+        f"{name}: {rates['jax']:.1f} against {rates['torch']:.1f} {unit}/s, "
+        f"{result['speedup']:.2f}x " + "({:.2f} to {:.2f})".format(*result["speedup_range"]),
+        f"  compiled in {result['compile_seconds']['jax']:.0f} s",
+    ]
+    if peak := result.get("peak_gflops"):
+        lines[-1] += f"; {result['share_of_peak']:.0%} of the matmul peak of {peak:.0f} GFLOP/s"
+    lines += [
+        f"  {'*' if form == result['torch_form'] else ' '} PyTorch {form}: "
+        f"{heat['per_second']:.1f} {unit}/s, differs by {heat['error']:.1e}"
+        for form, heat in result["heats"].items()
+    ]
+    return "\n".join(lines)
 
 
-def main() -> None:
+def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--work", nargs="+", choices=WORK, default=WORK)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="skip torch.compile")
-    parser.add_argument(
-        "--precision",
-        choices=("float32", "bfloat16"),
-        default="float32",
-        help="in bfloat16, differences between the outputs are shown but not judged",
-    )
-    arguments = parser.parse_args()
+    parser.add_argument("--precision", choices=devices.PRECISIONS, default="float32")
+    arguments, work = parser.parse_args(argv), {}
     cpu.tune()  # PyTorch shares the process, and so the allocator's settings
-    # On a GPU each library would otherwise use TF32 in places of its own choosing.
-    exact = arguments.precision == "float32"
-    if exact and jax.default_backend() != "cpu":
-        jax.config.update("jax_default_matmul_precision", "highest")
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-
-    workloads = Workloads(
-        arguments.precision, ("eager",) if arguments.eager else ("eager", "compiled")
-    )
-    probe = matmul_probe(workloads)
-    work = {
-        name: measure(name, getattr(workloads, name)(), arguments.repeats, probe, exact)
-        for name in arguments.work
-    }
-    report = {
-        "speedup": {name: round(result["speedup"], 3) for name, result in work.items()},
-        "device": f"{jax.devices()[0].device_kind}, {os.cpu_count()} CPU cores",
-        "precision": arguments.precision,
-        "versions": {"jax": jax.__version__, "torch": torch.__version__},
-        "work": work,
-    }
+    course = Course(precision=arguments.precision)
+    device = f"{jax.devices()[0].device_kind}, {cores()} CPU cores"
+    log = sys.stderr if arguments.json else sys.stdout
+    print(f"{device}, {course.precision}", file=log)
+    for name in arguments.work:
+        work[name] = run(WORK[name](course), course, arguments.repeats, not arguments.eager)
+        print(describe(name, work[name]), file=log, flush=True)
     if arguments.json:
+        report = {
+            "speedup": {name: round(result["speedup"], 3) for name, result in work.items()},
+            "device": device,
+            "precision": course.precision,
+            "versions": {"jax": jax.__version__, "torch": torch.__version__},
+            "work": work,
+        }
         print(json.dumps(report, indent=1))
-    else:
-        show(report)
+    if wrong := [name for name, result in work.items() if not result["agrees"]]:
+        sys.exit(f"error: the twin's outputs differ from the product's: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -34,6 +34,5 @@ class Trunk:
             devices.pad_rows(pixels[i : i + size], size) for i in range(0, len(pixels), size)
         )
         outputs = [self.forward(self.params, self.devices.shard(batch)) for batch in batches]
-        return jax.tree.map(
-            lambda *parts: np.concatenate(parts)[: len(pixels)].astype(FEATURE_DTYPE), *outputs
-        )
+        outputs = jax.device_get(devices.cast(outputs, FEATURE_DTYPE))  # NumPy rounds slowly
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(pixels)], *outputs)

@@ -21,9 +21,9 @@ def real_weights(hub):
 @pytest.fixture
 def twin():
     pytest.importorskip("torch", reason="needs the `torch` extra")
-    from tools import torch_twin
+    from tools.twins import encoders
 
-    return torch_twin
+    return encoders
 
 
 @pytest.mark.parametrize("shape", [(2, 7, 7), (1, 14, 9), (1, 224, 8)])
@@ -38,7 +38,7 @@ def test_winograd_is_the_plain_convolution(shape):
 def test_both_paths_and_the_fc_layers_equal_pytorch_on_random_weights(twin, tmp_path):
     import torch
 
-    from tools.workloads import random_timm_tensors
+    from tools.races.encoders import random_timm_tensors
 
     tensors = random_timm_tensors(fc7=True)
     save_file(tensors, tmp_path / "model.safetensors")

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cxr_jax.base.console import progress, say
+from cxr_jax.base.cores import one_ahead
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint, write_text
 from cxr_jax.base.tables import format_csv
+from cxr_jax.encoders.images import Images
 from cxr_jax.reporting.figures import save_figure
 from cxr_jax.reporting.pages import pictures_script, render
 from cxr_jax.reporting.records import pictures_record, study_record
 from cxr_jax.reporting.report import Report, finding_label, notice_for, readable
 from cxr_jax.runs.output_folder import PAGE, PAGE_FILES, TABLE, OutputFolder, earlier_outputs
-from cxr_jax.runs.predictor import BATCH_STUDIES, Predictor
+from cxr_jax.runs.predictor import BATCH_STUDIES, Predictor, Studies
 from cxr_jax.runs.views import View, as_text
 from cxr_jax.xray.inputs import find_studies
 
@@ -107,11 +109,16 @@ def _reports(
     predictor: Predictor, found: Found, pictures: bool
 ) -> Iterator[tuple[str, Sequence[View], Report]]:
     ids, many = list(found), sum(map(len, found.values())) >= MANY_IMAGES
-    firsts = range(0, len(ids), BATCH_STUDIES)
-    for first in progress(firsts, "Writing reports", unit="batch", delay=2, leave=False):
-        batch = ids[first : first + BATCH_STUDIES]
+    batches = [ids[first : first + BATCH_STUDIES] for first in range(0, len(ids), BATCH_STUDIES)]
+
+    def encode(batch: Sequence[str]) -> tuple[Studies, Images]:
         studies = predictor.read([found[id_] for id_ in batch], previews=pictures)
-        reports = predictor.report(studies, predictor.encode(studies, many), maps=pictures)
+        return studies, predictor.encode(studies, many)
+
+    # The next batch is encoded meanwhile, since choosing and drawing a report take only one core.
+    bar = progress(batches, "Writing reports", unit="batch", delay=2, leave=False)
+    for batch, (studies, images) in zip(bar, one_ahead(encode, batches), strict=True):
+        reports = predictor.report(studies, images, maps=pictures)
         yield from zip(batch, studies, reports, strict=True)
 
 

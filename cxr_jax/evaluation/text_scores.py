@@ -21,12 +21,12 @@ _EVEN_WEIGHTS = np.tri(ORDERS) / np.arange(1, ORDERS + 1)[:, None]  # a row for 
 _PAPER_WEIGHTS = _EVEN_WEIGHTS.round(2)  # the paper's BLEU-3 takes .33 for a third
 
 
-def _windows(tokens: Tokens, order: int) -> Iterator[Ngram]:
+def windows(tokens: Tokens, order: int) -> Iterator[Ngram]:
     return zip(*[tokens[start:] for start in range(order)], strict=False)
 
 
 def ngrams(tokens: Tokens) -> Counter[Ngram]:
-    return Counter(itertools.chain(*[_windows(tokens, order + 1) for order in range(ORDERS)]))
+    return Counter(itertools.chain(*[windows(tokens, order + 1) for order in range(ORDERS)]))
 
 
 def creditable(references: Sequence[Tokens]) -> Counter[Ngram]:
@@ -112,7 +112,7 @@ class Cider:
     def _count_and_norm(self, tokens: Tokens) -> list[_Vector]:
         vectors = []
         for order in range(1, ORDERS + 1):
-            counts = Counter(_windows(tokens, order))
+            counts = Counter(windows(tokens, order))
             rarities = map(self._rarity.get, counts, itertools.repeat(self._rarest))
             vectors.append((counts, math.hypot(*map(operator.mul, counts.values(), rarities))))
         return vectors

@@ -1,10 +1,11 @@
 """How well a text is expected to score, if the true report is one of the model's own samples."""
 
+import itertools
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
-from cxr_jax.evaluation.text_scores import ORDERS, ROUGE_BETA, ngrams
+from cxr_jax.evaluation.text_scores import ORDERS, ROUGE_BETA, ngrams, windows
 
 Text = Sequence[str]
 
@@ -18,32 +19,27 @@ class Agreement:
     def __init__(self, samples: Sequence[Text]) -> None:
         self.count = len(samples)
         self.length = LENGTH_ALLOWANCE * sum(map(len, samples)) / self.count
-        # The k-th use of an n-gram is matched by each sample that has it more than k times.
-        self.samples_with = Counter(
-            (ngram, k)
-            for sample in samples
-            for ngram, uses in ngrams(sample).items()
-            for k in range(uses)
-        )
+        self.samples_with: Counter[Hashable] = Counter()
+        for sample, order in itertools.product(samples, range(1, ORDERS + 1)):
+            self.samples_with.update(_uses(sample, order))
         # All samples lie side by side in one integer, a bit a token, with a gap to stop carries.
         self.places: dict[str, int] = {}
-        self.spans, position = [], 0
+        self.spans: dict[int, int] = defaultdict(int)  # the bits of all samples of each length
+        position = 0
         for sample in samples:
             for offset, token in enumerate(sample, position):
                 self.places[token] = self.places.get(token, 0) | 1 << offset
-            self.spans.append((((1 << len(sample)) - 1) << position, len(sample)))
+            self.spans[len(sample)] |= ((1 << len(sample)) - 1) << position
             position += len(sample) + 1
-        self.everywhere = sum(span for span, _ in self.spans)
+        self.everywhere = sum(self.spans.values())
 
     def __call__(self, text: Text) -> float:
         return self.bleu(text) + self.rouge_l(text) if text else 0.0
 
     def bleu(self, text: Text) -> float:
         """Corpus BLEU-4, with the text as the answer to every sample."""
-        matches = [0.01] * ORDERS  # so that a text with no match of some order can still be ranked
-        for ngram, uses in ngrams(text).items():
-            for k in range(uses):
-                matches[len(ngram) - 1] += self.samples_with.get((ngram, k), 0)
+        # The .01 is so that a text with no match of some order can still be ranked.
+        matches = (0.01 + self._matches(_uses(text, n + 1)) for n in range(ORDERS))
         precisions = (m / self.count / max(len(text) - n, 1) for n, m in enumerate(matches))
         return math.prod(precisions) ** (1 / ORDERS) * math.exp(min(0, 1 - self.length / len(text)))
 
@@ -53,13 +49,22 @@ class Agreement:
         for token in text:
             matched = row & self.places.get(token, 0)
             row = ((row + matched) | (row - matched)) & self.everywhere
-        weight = ROUGE_BETA**2
+        common, weight = row ^ self.everywhere, ROUGE_BETA**2
         shares = (
-            (n - (row & span).bit_count()) / (len(text) + weight * n) for span, n in self.spans
+            (common & span).bit_count() / (len(text) + weight * n) for n, span in self.spans.items()
         )
         return (1 + weight) * sum(shares) / self.count
 
     def precision(self, text: Text) -> float:
         """The share of the samples that have each of the text's n-grams, on average."""
-        shares = [self.samples_with.get((ngram, 0), 0) for ngram in ngrams(text)]
-        return sum(shares) / len(shares) / self.count
+        distinct = ngrams(text)
+        return self._matches(distinct) / len(distinct) / self.count
+
+    def _matches(self, uses: Iterable[Hashable]) -> int:
+        return sum(map(self.samples_with.get, uses, itertools.repeat(0)))
+
+
+def _uses(text: Text, order: int) -> list[Hashable]:
+    """Each n-gram, and each repeat with its number: only a sample that repeats it matches that."""
+    counts = Counter(windows(text, order))
+    return [*counts, *((ngram, k) for ngram, n in counts.items() if n > 1 for k in range(1, n))]

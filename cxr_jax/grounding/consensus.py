@@ -51,19 +51,18 @@ class Consensus:
             places[sentence].append(place)
         self.place = {sentence: sum(at) / len(at) for sentence, at in places.items()}
 
-        ranked = sorted(
-            filter(_is_fit, places), key=lambda s: (-len(places[s]), -agreement.precision(s))
-        )
         # Sampling garbles a sentence now and then, but seldom twice in the same way.
-        trusted = {s for s in ranked if len(places[s]) > 1} or set(ranked)
+        repeated = (sentence for sentence, at in places.items() if len(at) > 1)
+        trusted = dict.fromkeys(filter(_is_fit, repeated)) or dict.fromkeys(filter(_is_fit, places))
+        ranked = sorted(trusted, key=lambda s: (-len(places[s]), -agreement.precision(s)))
         starts = (_tidy([s for s in draft if s in trusted]) for draft in drafts)
         self.starts = list(dict.fromkeys(filter(None, starts))) or [_tidy(_unmarked(drafts[0]))]
         whole = [sentence for sentence in ranked if sentence[-1] == "."]
-        self.stock = [sentence for sentence in whole[:stock] if sentence in trusted]
+        self.stock = whole[:stock]
         self.about = {}
         for name, sentences in spare.items():
             about = [sentence for sentence in whole if name in self.found(sentence)]
-            self.about[name] = [s for s in about[:STOCK_PER_FINDING] if s in trusted]
+            self.about[name] = about[:STOCK_PER_FINDING]
             # The samples seldom word a rare finding at all, and hardly ever twice alike.
             for sentence, place in sentences:
                 self.about[name].append(sentence)

@@ -1,15 +1,41 @@
 """Greedy decoding and sampling: one word at a time, with no looking back."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
+from cxr_jax.base.devices import takes_fast_paths
 from cxr_jax.search.rules import Rules, StepFunction, repeat
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
-Choose = Callable[[Float[Array, "rows vocabulary"], Int[Array, ""]], Int[Array, " rows"]]
+# (logits, the number of each row's text within its study, the position) -> tokens
+Choose = Callable[
+    [Float[Array, "rows vocabulary"], Int[Array, "count batch"], Int[Array, ""]],
+    Int[Array, " rows"],
+]
+
+# On a CPU, texts are written in blocks, and those that have ended are left out every few words.
+BLOCK_ROWS = 128  # fewer would make poor matmuls
+MAX_BLOCKS = 10
+STRETCH = 4  # words
+
+
+class _Texts(NamedTuple):
+    state: PyTree  # each leaf is [count, batch, ...]
+    tokens: Int[Array, "count batch max_length"]
+    last: Int[Array, "count batch"]
+    number: Int[Array, "count batch"]
+
+    def unfinished(self) -> Bool[Array, "count batch"]:
+        return (self.last != EOS) & (self.last != PAD)
+
+    def sorted(self, key: Array) -> "_Texts":
+        """Within each study, since `step` knows a study by its place."""
+        order = jnp.argsort(key, axis=0)
+        return jax.tree.map(lambda x: x[order, jnp.arange(order.shape[1])], self)
 
 
 def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch max_length"]:
@@ -21,7 +47,7 @@ def greedy_each(
     step: StepFunction, states: PyTree, rules: Rules
 ) -> Int[Array, "batch count max_length"]:
     """Each leaf of `states` is [count, batch, ...]: several starts for each study."""
-    return _write(step, states, rules, lambda logits, _: logits.argmax(-1))
+    return _write(step, states, rules, lambda logits, *_: logits.argmax(-1))
 
 
 def sample(
@@ -37,10 +63,10 @@ def sample(
     """
     count = len(jax.tree.leaves(states)[0])
 
-    def choose(logits: Array, t: Array) -> Array:
+    def choose(logits: Array, number: Array, t: Array) -> Array:
         weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
         noise = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, t), (count,)))(keys)
-        return _inverse_cdf(weights, noise.T.ravel())
+        return _inverse_cdf(weights, noise[jnp.arange(len(keys)), number].ravel())
 
     return _write(step, states, rules, choose)
 
@@ -51,26 +77,52 @@ def _inverse_cdf(
     """One random number a row, where `jax.random.categorical` draws one for every word."""
     cumulative = weights.cumsum(-1)
     reached = (cumulative > uniform[:, None] * cumulative[:, -1:]) & (weights > 0)
-    return jnp.where(reached.any(-1), reached.argmax(-1), weights.argmax(-1))
+    drawn = reached.argmax(-1)
+    found = reached[jnp.arange(len(drawn)), drawn]
+    # Only rounding leaves a row without a word, so the slow way out is seldom taken.
+    return jax.lax.cond(
+        found.all(), lambda: drawn, lambda: jnp.where(found, drawn, weights.argmax(-1))
+    )
 
 
 def _write(
     step: StepFunction, states: PyTree, rules: Rules, choose: Choose
 ) -> Int[Array, "batch count max_length"]:
     count, batch = jax.tree.leaves(states)[0].shape[:2]
-    rows = count * batch
+    most = min(MAX_BLOCKS, count * batch // BLOCK_ROWS) if takes_fast_paths() else 1
+    size = count // max((n for n in range(1, most + 1) if count % n == 0), default=1)
 
-    def unfinished(loop: PyTree) -> Array:
-        t, _, _, last = loop
-        return (t < rules.max_length) & ((last != EOS) & (last != PAD)).any()
+    def extend(t: Array, texts: _Texts) -> _Texts:
+        state, logits = jax.vmap(step, (0, 0, None))(texts.state, texts.last, t)
+        logits = logits.reshape(size * batch, -1).astype(jnp.float32)
+        logits = rules.apply(logits, texts.tokens.reshape(size * batch, -1), t)
+        chosen = choose(logits, texts.number, t).reshape(size, batch)
+        last = jnp.where(texts.unfinished(), chosen, PAD)
+        return _Texts(state, texts.tokens.at[..., t].set(last), last, texts.number)
 
-    def extend(loop: PyTree) -> PyTree:
-        t, state, tokens, last = loop
-        state, logits = jax.vmap(step, (0, 0, None))(state, last.reshape(count, batch), t)
-        logits = rules.apply(logits.reshape(rows, -1).astype(jnp.float32), tokens, t)
-        last = jnp.where((last == EOS) | (last == PAD), PAD, choose(logits, t))
-        return t + 1, state, tokens.at[:, t].set(last), last
+    def go_on(loop: tuple[Array, _Texts]) -> tuple[Array, _Texts]:
+        t, texts = loop
+        if size == count:
+            return t + 1, extend(t, texts)
 
-    start = 0, states, jnp.full((rows, rules.max_length), PAD), jnp.full(rows, BOS, jnp.int32)
-    tokens = jax.lax.while_loop(unfinished, extend, start)[2]
-    return tokens.reshape(count, batch, -1).swapaxes(0, 1)
+        def extend_block(block: Array, texts: _Texts) -> _Texts:
+            old = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, block * size, size), texts)
+            new = jax.lax.fori_loop(t, stop, extend, old)
+            return jax.tree.map(
+                lambda x, y: jax.lax.dynamic_update_slice_in_dim(x, y, block * size, 0), texts, new
+            )
+
+        stop, unfinished = jnp.minimum(t + STRETCH, rules.max_length), texts.unfinished()
+        blocks = -(-unfinished.sum(0).max() // size)
+        return stop, jax.lax.fori_loop(0, blocks, extend_block, texts.sorted(~unfinished))
+
+    start = _Texts(
+        state=states,
+        tokens=jnp.full((count, batch, rules.max_length), PAD),
+        last=jnp.full((count, batch), BOS, jnp.int32),
+        number=jnp.tile(jnp.arange(count)[:, None], batch),
+    )
+    _, texts = jax.lax.while_loop(
+        lambda loop: (loop[0] < rules.max_length) & loop[1].unfinished().any(), go_on, (0, start)
+    )
+    return texts._replace(state=()).sorted(texts.number).tokens.swapaxes(0, 1)

@@ -92,6 +92,13 @@ def test_bit_parallel_rouge_is_the_mean_of_the_plain_one(text, samples):
     assert Agreement(samples).rouge_l(text) == pytest.approx(expected)
 
 
+def test_a_repeated_ngram_is_matched_only_by_samples_that_repeat_it():
+    agreement = Agreement([["a", "a", "a", "a", "a"], ["a", "b", "c", "d", "e"]])
+    # Of 5, 4, 3 and 2 n-grams, the first sample matches all, and the second only one word.
+    precisions = [6.01 / 10, 4.01 / 8, 3.01 / 6, 2.01 / 4]
+    assert agreement.bleu(["a"] * 5) == pytest.approx(np.prod(precisions) ** 0.25 * np.exp(-0.1))
+
+
 def test_the_classifier_is_calibrated_where_validation_has_more_findings():
     rng = np.random.default_rng(0)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jaxtyping import TypeCheckError
 
+from cxr_jax.search import sampling
 from cxr_jax.search.beam import beam_search
 from cxr_jax.search.rules import Rules, repeat
 from cxr_jax.search.sampling import greedy, sample
@@ -70,6 +71,30 @@ def test_samples_follow_the_distribution(temperature, share):
     states, rules = repeat(STATE, 4000), Rules(max_length=3)
     tokens = sample(chain(TRAP), states, rules, KEYS, temperature)
     assert np.mean(tokens[0, :, 0] == A) == pytest.approx(share, abs=0.025)
+
+
+def test_leaving_out_ended_samples_changes_none_and_saves_steps(monkeypatch):
+    def write(blocks):
+        def step(state, token, t):
+            jax.debug.callback(stepped.append, token)
+            logits = chain({BOS: {A: 1}, A: {A: 0.4, B: 0.3, EOS: 0.3}, B: {A: 1}})(state, token, t)
+            return state * 0.9, logits[1].at[:, B].add(state)
+
+        monkeypatch.setattr(sampling, "takes_fast_paths", lambda: blocks)
+        stepped, states = [], jnp.linspace(-1, 1, 2 * 20).reshape(20, 2)
+        tokens = sample(step, states, Rules(max_length=18), jax.random.split(KEYS[0]))
+        return np.asarray(tokens), len(stepped)
+
+    monkeypatch.setattr(sampling, "BLOCK_ROWS", 8)
+    (tokens, steps), (expected, all_steps) = write(True), write(False)
+    np.testing.assert_array_equal(tokens, expected)
+    assert len(np.unique((tokens != PAD).sum(-1))) > 5
+    assert steps < 0.7 * all_steps
+
+
+def test_a_draw_that_rounding_takes_past_the_last_word_is_the_likeliest_word():
+    weights = jnp.array([[0.0, 1, 2, 1, 0]] * 3)
+    assert sampling._inverse_cdf(weights, jnp.array([0, 0.9, 1])).tolist() == [1, 3, 2]
 
 
 def test_shapes_in_annotations_are_checked():

@@ -1,10 +1,13 @@
 """A batch of studies, as the frozen encoder leaves them."""
 
 import flax.struct
+import jax
 import numpy as np
 from jaxtyping import Array, Bool
 
 from cxr_jax.encoders.family import Activations
+
+AnyArray = Array | np.ndarray | jax.stages.ArgInfo  # the last, as a program is compiled ahead
 
 
 @flax.struct.dataclass
@@ -12,10 +15,10 @@ class Images:
     """Views come in no order. A study with fewer than there are slots repeats its own."""
 
     features: tuple[Activations, ...]  # of each part of the encoder; leaves are [batch views ...]
-    views: Bool[Array | np.ndarray, "batch views"]  # false on the repeats
+    views: Bool[AnyArray, "batch views"]  # false on the repeats
 
     def __len__(self) -> int:
         return len(self.views)
 
-    def showing(self, views: Bool[Array | np.ndarray, "batch views"]) -> "Images":
+    def showing(self, views: Bool[AnyArray, "batch views"]) -> "Images":
         return Images(self.features, views)

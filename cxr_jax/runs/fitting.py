@@ -114,6 +114,7 @@ def make_trainer(experiment: Experiment, train: Part, val: Part) -> Trainer:
         val_scores=val_scores,
         refit=refit if experiment.encoder.is_trained else None,  # the features move
         critic=critic,
+        lengths=train_feed.lengths(),
     )
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import flax.struct
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from cxr_jax.base import devices
-from cxr_jax.encoders.images import Images
+from cxr_jax.encoders.images import AnyArray, Images
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import EOS, PAD, Vocabulary
@@ -23,10 +23,10 @@ Plan = Int[np.ndarray, "batches rows"]
 @flax.struct.dataclass
 class Batch:
     images: Images
-    findings: Float[Array | np.ndarray, "batch findings"]
-    tokens: Int[Array | np.ndarray, "batch time"]  # words, EOS, padding; all padding in a filler
-    index: Int[Array | np.ndarray, " batch"]  # of each text among all
-    advantage: Float[Array | np.ndarray, " batch"] | None = None  # in self-critical training
+    findings: Float[AnyArray, "batch findings"]
+    tokens: Int[AnyArray, "batch time"]  # words, EOS, padding; all padding in a filler
+    index: Int[AnyArray, " batch"]  # of each text among all
+    advantage: Float[AnyArray, " batch"] | None = None  # in self-critical training
 
 
 def bucket_lengths(lengths: Int[np.ndarray, " texts"], longest: int) -> Int[np.ndarray, " texts"]:
@@ -90,6 +90,11 @@ class Feed:
 
     def __len__(self) -> int:
         return math.ceil(len(self.texts) / self.batch_size)
+
+    def lengths(self) -> list[int]:
+        """Those that a pass's batches have."""
+        plan = plan_batches(self.texts.buckets, self.batch_size, np.random.default_rng(0))
+        return sorted(set(map(self.texts.length, plan)))
 
     def __call__(self, rng: np.random.Generator, length: int = 0) -> Iterator[Batch]:
         """This host's rows of each batch. One `length` for all saves a compilation a bucket."""

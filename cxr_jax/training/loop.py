@@ -6,6 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxtyping import PyTree
 
 from cxr_jax.base import devices
 from cxr_jax.base.console import progress, say
+from cxr_jax.base.cores import cores
 from cxr_jax.base.errors import InputError
 from cxr_jax.models.captioner import Variables
 from cxr_jax.training.batches import Batch
@@ -39,6 +41,7 @@ class Trainer:
     val_scores: Callable[[Variables], Mapping[str, float]] = lambda _: {}
     refit: Callable[[Variables], PyTree] | None = None  # constants to renew after each epoch
     critic: Critic | None = None
+    lengths: Sequence[int] = ()  # of the training batches, to compile for before the first epoch
 
     def fit(
         self, state: State, checkpoints: Checkpoints, records: Sequence[Callable[[History], None]]
@@ -53,6 +56,8 @@ class Trainer:
             state, history = checkpoints.restore(latest, state)
             say(f"Resuming after epoch {latest} of {total}")
         state = replicate(state)
+        if len(history) < settings.epochs:
+            self.compile(state)
         for epoch in progress(range(len(history) + 1, total + 1), "Training", unit="epoch"):
             if history and 0 < settings.early_stop <= len(history) - best_epoch(
                 history, settings.select
@@ -77,9 +82,25 @@ class Trainer:
         say(f"Keeping epoch {best}, the best by {settings.select}")
         return checkpoints.restore(best, state)[0].variables
 
+    def compile(self, state: State) -> None:
+        """Every length at once. Left to the first epoch, they would go one after another."""
+        everywhere, batch = (
+            devices.all_devices(),
+            next(self.train_batches(np.random.default_rng(0))),
+        )
+        key, totals = self._start()
+        with ThreadPoolExecutor(cores()) as pool:
+            programs = []
+            for length in progress(self.lengths, "Tracing", unit="length", leave=False, delay=2):
+                tokens = np.zeros((len(batch.tokens), length), batch.tokens.dtype)
+                sized = everywhere.shard(dataclasses.replace(batch, tokens=tokens))
+                programs.append(pool.submit(self.stepper.lower(state, totals, sized, key).compile))
+            for program in progress(programs, "Compiling", unit="length", leave=False, delay=2):
+                program.result()
+
     def run_epoch(self, state: State, epoch: int, steps: int | None = None) -> tuple[State, Totals]:
         rng, everywhere = np.random.default_rng([self.seed, epoch]), devices.all_devices()
-        key, totals = everywhere.replicate((np.asarray(jax.random.PRNGKey(self.seed)), no_totals()))
+        key, totals = self._start()
         critic = self.critic if epoch > self.stepper.settings.epochs else None
         batches = itertools.islice(self.train_batches(rng), steps)
         feed = batches if critic else _prefetch(batches)
@@ -103,6 +124,10 @@ class Trainer:
             totals = self.stepper.measure(state.variables, totals, batch)
         scores = {**_averages(totals, epoch), **self.val_scores(jax.device_get(state.variables))}
         return {f"val_{name}": value for name, value in scores.items()}
+
+    def _start(self) -> tuple[PyTree, Totals]:
+        key = np.asarray(jax.random.PRNGKey(self.seed))
+        return devices.all_devices().replicate((key, no_totals()))
 
     def _norms(self, state: State, totals: Totals) -> dict[str, float]:
         """The gradient's is before clipping, and a mean over the epoch."""

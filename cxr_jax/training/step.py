@@ -51,7 +51,8 @@ class Stepper:
         self.model, self.settings, self.mean_length = model, settings, mean_length
         self.steps_per_epoch = steps_per_epoch
         self.optimizer = _optimizer(settings, steps_per_epoch)
-        self.train = paced(jax.jit(exactly(self.train_step), donate_argnums=(0, 1)))
+        train = jax.jit(exactly(self.train_step), donate_argnums=(0, 1))
+        self.train, self.lower = paced(train), train.lower
         self.measure = paced(jax.jit(exactly(self.measure_step), donate_argnums=1))
 
     def init(self, variables: Variables) -> State:

@@ -101,13 +101,20 @@ def test_a_nan_loss_stops_the_run_and_leaves_its_checkpoints_whole(tiny_run, tmp
     assert reports(tmp_path) == reports(tiny_run)
 
 
-def test_nothing_is_compiled_after_the_first_epoch(tmp_path, monkeypatch):
-    lowered, counts = [], []
+def test_training_compiles_before_the_first_epoch_and_nothing_does_after_it(tmp_path, monkeypatch):
+    compiled, counts, within, run_epoch = [], [], [], Trainer.run_epoch
 
     def listen(event, duration, **_):
-        lowered.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
 
-    monkeypatch.setattr(RunFolder, "write_history", lambda *_: counts.append(len(lowered)))
+    def watched_epoch(trainer, *arguments):
+        before, result = len(compiled), run_epoch(trainer, *arguments)
+        within.append(len(compiled) - before)
+        assert len(trainer.lengths) > 1
+        return result
+
+    monkeypatch.setattr(RunFolder, "write_history", lambda *_: counts.append(len(compiled)))
+    monkeypatch.setattr(Trainer, "run_epoch", watched_epoch)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         # Under `paper` the texts fall into several length buckets.
@@ -115,6 +122,7 @@ def test_nothing_is_compiled_after_the_first_epoch(tmp_path, monkeypatch):
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert 0 < counts[0] == counts[-1] and len(counts) > 4
+    assert set(within) == {0}
 
 
 def test_an_interrupted_extraction_resumes(tmp_path, monkeypatch):

@@ -2,8 +2,13 @@
 
 import os
 
+from cxr_jax.base.cores import cores
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+# TensorFlow would count the machine's cores, and not a container's share of them.
+os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores()))
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores()))
 os.environ.setdefault("NO_GCE_CHECK", "true")
 
 import tensorflow as tf

@@ -192,10 +192,10 @@ def exactly(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     return call
 
 
-def takes_fast_paths(dtype: Any) -> bool:
-    """They suit a CPU in float32. CXR_JAX_FAST_PATHS=0 runs there what a GPU would."""
+def takes_fast_paths() -> bool:
+    """They suit a CPU. CXR_JAX_FAST_PATHS=0 runs there what a GPU would."""
     wanted = os.environ.get("CXR_JAX_FAST_PATHS") != "0"
-    return wanted and jax.default_backend() == "cpu" and dtype == jnp.float32
+    return wanted and jax.default_backend() == "cpu"
 
 
 def cast(tree: PyTree, dtype: Any) -> PyTree:

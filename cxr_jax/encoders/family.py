@@ -47,6 +47,8 @@ class Family(abc.ABC):
 
     NAME: ClassVar[str]  # set by `register`
     WEIGHTS: ClassVar[str] = RANDOM  # the default
+    FAST_NEEDS_FLOAT32: ClassVar[bool] = False  # whether `fast_trunk` does, in any precision
+    FAST_IMAGES: ClassVar[int] = 2  # that it takes at a time: more would outgrow a CPU's cache
 
     weights: str
     image_size: int

@@ -17,10 +17,11 @@ GPU_PIXELS = 64 * 224**2  # in a batch on one GPU: fewer images, the larger they
 class Trunk:
     def __init__(self, family: Family, dtype: Any, fast: bool | None = None) -> None:
         """`fast` is the path for many images on a CPU, and by default is taken there alone."""
-        fast = devices.takes_fast_paths(dtype) if fast is None else fast
+        fast = devices.takes_fast_paths() if fast is None else fast
+        dtype = np.float32 if fast and family.FAST_NEEDS_FLOAT32 else dtype
         self.devices = devices.local_devices()
         on_gpu = max(1, min(MAX_GPU_IMAGES, GPU_PIXELS // family.image_size**2))
-        rows = 8 if fast else 1 if jax.default_backend() == "cpu" else on_gpu
+        rows = family.FAST_IMAGES if fast else 1 if jax.default_backend() == "cpu" else on_gpu
         self.batch_size = rows * self.devices.mesh.size
         params = family.load_params()
         params = family.fast_params(params) if fast else params

@@ -11,6 +11,8 @@ Scores = Float[Array, "batch regions"]
 ScoreWeights = tuple[Keys, Float[Array, " width"]]  # the keys, and v
 
 EXPONENT_LIMIT = 20.0  # keeps the product of two exponentials within float32
+# On a CPU, a pass of divisions and then a product take half as long as XLA's fusion of the two.
+_alone = jax.lax.optimization_barrier
 
 
 def masked_softmax(scores: Float[Array, "... regions"], mask: Bool[Array, "... regions"]) -> Array:
@@ -37,10 +39,10 @@ def tanh_scores(weights: ScoreWeights, query: Query) -> Scores:
 
 def exponential(x: Array) -> Array:
     """A key or a query, as `rational_scores` takes it."""
-    return jnp.exp(2 * jnp.clip(x, -EXPONENT_LIMIT, EXPONENT_LIMIT))
+    return jnp.exp(2 * jnp.clip(x.astype(jnp.float32), -EXPONENT_LIMIT, EXPONENT_LIMIT))
 
 
-@jax.checkpoint
+@jax.custom_vjp
 def rational_scores(weights: ScoreWeights, query: Query) -> Scores:
     """`tanh_scores` less a constant, which the softmax ignores, for one division an element.
 
@@ -50,20 +52,37 @@ def rational_scores(weights: ScoreWeights, query: Query) -> Scores:
     return (-2 * v / (1 + keys * query[:, None])).sum(-1)
 
 
+def _forward(weights: ScoreWeights, query: Query) -> tuple[Scores, tuple[ScoreWeights, Query]]:
+    keys, v = weights
+    return _alone(1 / (1 + keys * query[:, None])) @ (-2.0 * v), (weights, query)
+
+
+def _backward(saved: tuple[ScoreWeights, Query], cotangent: Scores) -> tuple[ScoreWeights, Query]:
+    (keys, v), query = saved
+    slopes = _alone(keys / jnp.square(1 + keys * query[:, None]))
+    for_weights = rational_scores_gradient((keys, v), query[None], cotangent[None])
+    return for_weights, 2 * v * jnp.einsum("br,brw->bw", cotangent, slopes)
+
+
+rational_scores.defvjp(_forward, _backward)
+
+
 def rational_scores_gradient(
     weights: ScoreWeights,
     queries: Float[Array, "time batch width"],
     cotangents: Float[Array, "time batch regions"],
 ) -> ScoreWeights:
-    """The gradient for the keys and v. Unrolled, the sum over time fuses into one pass for each."""
-    keys, v = weights
-    for_keys = for_v = jnp.zeros_like(keys)
-    for query, cotangent in zip(queries[:, :, None], cotangents[..., None], strict=True):
-        denominator = 1 + keys * query
-        for_keys += cotangent * query / jnp.square(denominator)
-        for_v += cotangent / denominator
-    for_keys, for_v = jax.lax.optimization_barrier((for_keys, for_v))
-    return 2 * v * for_keys, -2 * for_v.sum((0, 1))
+    """The gradient for the keys and v. It goes region by region, which keeps it in the cache."""
+    (keys, v), queries = weights, queries.swapaxes(0, 1)
+
+    def of_region(region: tuple[Array, Array]) -> list[Array]:
+        keys, cotangents = region
+        shares = _alone(1 / (1 + keys[:, None] * queries))
+        slopes = _alone(queries * shares * shares)
+        return [jnp.einsum("bt,btw->bw", cotangents, each) for each in (slopes, shares)]
+
+    for_keys, for_v = jax.lax.map(of_region, (keys.swapaxes(0, 1), cotangents.T))
+    return 2 * v * for_keys.swapaxes(0, 1), (-2 * for_v.sum((0, 1))).astype(v.dtype)
 
 
 class AdditiveAttention(nn.Module):
@@ -83,7 +102,8 @@ class AdditiveAttention(nn.Module):
     def scores(self, keys: Keys, state: Float[Array, "batch state"]) -> Scores:
         """Scores of separate calls can share one softmax."""
         if self.fast:
-            return rational_scores((keys, self.v), exponential(self.query(state)))
+            query = exponential(self.query(state))
+            return rational_scores((keys, self.v), query).astype(state.dtype)
         return tanh_scores((keys, self.v), self.query(state))
 
     def __call__(

@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from cxr_jax.base.products import einsum, matmul
+
 Use = Callable[[str, Array], Array]  # applies the named operation; once a step for each name
 Cell = Callable[[Use, PyTree, PyTree, Array], tuple[PyTree, Array]]
 
@@ -22,7 +24,7 @@ class Operation(NamedTuple):
     gradient: Callable[[PyTree, Array, Array], PyTree]  # (weights, all x, all dy) -> d weights
 
 
-MATMUL = Operation(lambda w, x: x @ w, lambda _, xs, dys: jnp.einsum("tbi,tbo->io", xs, dys))
+MATMUL = Operation(lambda w, x: matmul(x, w), lambda _, xs, dys: einsum("tbi,tbo->io", xs, dys))
 
 
 def direct(operations: Mapping[str, Operation], weights: Mapping[str, PyTree]) -> Use:

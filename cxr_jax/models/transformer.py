@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.products import Dense
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
 Vectors = Float[Array, "batch length width"]
@@ -57,6 +58,11 @@ def blank_caches(size: Size, layers: int, batch: int, max_len: int, dtype: Any) 
     return [(blank, blank)] * layers
 
 
+def _products(queries: Heads, keys: Heads) -> Float[Array, "batch heads queries keys"]:
+    """For one word the keys go first, or XLA would transpose them anew at every step."""
+    return (keys @ queries.mT).mT if queries.shape[2] == 1 else queries @ keys.mT
+
+
 class MultiHead(nn.Module):
     """Scaled dot-product attention (Vaswani et al., 2017), with dropout on its output."""
 
@@ -64,7 +70,7 @@ class MultiHead(nn.Module):
 
     def setup(self) -> None:
         width = self.size.width
-        self.query, self.key_value, self.out = nn.Dense(width), nn.Dense(2 * width), nn.Dense(width)
+        self.query, self.key_value, self.out = Dense(width), Dense(2 * width), Dense(width)
         self.drop = self.size.make_dropout()
 
     def source(self, x: Vectors, mask: Bool[Array, "batch length"] | None = None) -> Source:
@@ -87,7 +93,7 @@ class MultiHead(nn.Module):
         queries = split_heads(self.query(x), self.size.heads)
         queries *= queries.shape[-1] ** -0.5
         scores = [
-            jnp.where(mask[:, None], (queries @ keys.mT).astype(jnp.float32), -1e9)
+            jnp.where(mask[:, None], _products(queries, keys).astype(jnp.float32), -1e9)
             for keys, _, mask in sources
         ]
         weights = nn.softmax(jnp.concatenate(scores, axis=-1)).astype(x.dtype)
@@ -103,8 +109,8 @@ class FeedForward(nn.Module):
 
     @nn.compact
     def __call__(self, x: Vectors) -> Vectors:
-        hidden = self.activation(nn.Dense(self.size.expansion * self.size.width, name="up")(x))
-        return self.size.make_dropout()(nn.Dense(self.size.width, name="down")(hidden))
+        hidden = self.activation(Dense(self.size.expansion * self.size.width, name="up")(x))
+        return self.size.make_dropout()(Dense(self.size.width, name="down")(hidden))
 
 
 class SinusoidEmbedding(nn.Module):

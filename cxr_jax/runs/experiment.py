@@ -106,7 +106,7 @@ class Experiment(Design):
         decoder = get_system(self.config.system).decoder(
             words=self.vocabulary.words,
             num_findings=len(self.finding_names),
-            fast=devices.takes_fast_paths(self.dtype),
+            fast=devices.takes_fast_paths(),
             **self.config.model,
         )
         return Captioner(decoder, self.encoder.parts, self.dtype, self.config.encoder.zones)

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.products import Dense, einsum
 from cxr_jax.base.storage import read_json
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import (
@@ -58,23 +60,24 @@ class Block(nn.Module):
         net = self.net
         y = nn.LayerNorm(net.epsilon, name="norm1")(x)
         query, key, value = (
-            nn.Dense(net.width, net.qkv_bias, name=name)(y)
+            Dense(net.width, net.qkv_bias, name=name)(y)
             .reshape(*x.shape[:2], net.heads, -1)
             .swapaxes(1, 2)
             for name in QKV
         )
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
-        y = nn.softmax(scores.astype(jnp.float32)).astype(x.dtype) @ value
-        y = nn.Dense(net.width, name="out")(y.swapaxes(1, 2).reshape(x.shape))
+        query *= query.shape[-1] ** -0.5
+        scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+        y = einsum("ihqk,ihkd->ihqd", nn.softmax(scores).astype(x.dtype), value)
+        y = Dense(net.width, name="out")(y.swapaxes(1, 2).reshape(x.shape))
         x += y * self.param("scale1", nn.initializers.ones, (net.width,))
 
         y = nn.LayerNorm(net.epsilon, name="norm2")(x)
         if net.swiglu:
-            gate, y = jnp.split(nn.Dense(2 * net.hidden, name="up")(y), 2, axis=-1)
+            gate, y = jnp.split(Dense(2 * net.hidden, name="up")(y), 2, axis=-1)
             y *= nn.silu(gate)
         else:
-            y = nn.gelu(nn.Dense(net.hidden, name="up")(y), approximate=False)
-        y = nn.Dense(net.width, name="down")(y)
+            y = _gelu(Dense(net.hidden, name="up")(y))
+        y = Dense(net.width, name="down")(y)
         return x + y * self.param("scale2", nn.initializers.ones, (net.width,))
 
 
@@ -107,7 +110,7 @@ class Blocks(nn.Module):
         net, side = self.net, grey.shape[1] // self.net.patch
         x = normalize(grey[:, : side * net.patch, : side * net.patch], net.mean, net.deviation)
         x = x.reshape(len(x), side, net.patch, side, -1).swapaxes(2, 3)
-        x = nn.Dense(net.width, name="patches")(x.reshape(len(x), side**2, -1))
+        x = Dense(net.width, name="patches")(x.reshape(len(x), side**2, -1))
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0)))
         return x + self.param("positions", nn.initializers.zeros, x.shape[1:])
 
@@ -210,6 +213,12 @@ class DINOv2(Family):
         for n in range(self.depth):
             for name, (key, shape) in block.items():
                 yield (f"block{n}", name), f"encoder.layer.{n}.{key}", shape
+
+
+def _gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The exact form. Flax's goes through erfc, which costs several times as much."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:

@@ -66,6 +66,8 @@ class Blocks(nn.Module):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VGG16(Family):
     WEIGHTS: ClassVar = "timm/vgg16.tv_in1k"
+    FAST_NEEDS_FLOAT32: ClassVar = True  # Winograd's transforms magnify rounding
+    FAST_IMAGES: ClassVar = 8
     WIDTHS: ClassVar[Widths] = ((64,) * 2, (128,) * 2, (256,) * 3, (512,) * 3, (512,) * 3)
 
     fc7: bool = False

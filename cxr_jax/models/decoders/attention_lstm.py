@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from cxr_jax.base.products import Dense
 from cxr_jax.models import attention, cells, hoisting
 from cxr_jax.models.cells import Gates, Hidden
 from cxr_jax.models.decoder import (
@@ -53,15 +54,15 @@ class AttentionLSTM(Decoder):
     def setup(self) -> None:
         width, gates = self.width, self.GATES * self.width
         self.drop = self.make_dropout()
-        self.image = nn.Dense(width)
+        self.image = Dense(width)
         self.embed = nn.Embed(len(self.words), width, embedding_init=nn.initializers.normal(0.5))
-        self.word = nn.Dense(gates)
-        self.readout = nn.Dense(len(self.words))
+        self.word = Dense(gates)
+        self.readout = Dense(len(self.words))
         shapes = {f"recurrent{n}": (width, gates) for n in range(self.layers)}
         shapes |= {f"input{n}": (width, gates) for n in range(1, self.layers)}
         if self.ATTENDS:
             narrow = self.attention_width
-            self.value, self.key = nn.Dense(narrow), nn.Dense(narrow)
+            self.value, self.key = Dense(narrow), Dense(narrow)
             self.v = self.param("v", nn.initializers.normal(narrow**-0.5), (narrow,))
             shapes |= {"query": (width, narrow), "context": (narrow, gates)}
         # Bare kernels, not Dense layers, so that `hoisted_scan` can take over their gradients.
@@ -140,7 +141,7 @@ class AttentionLSTM(Decoder):
         with jax.named_scope("attention"):
             query = use("query", state[-1][1])
             scores = use("scores", attention.exponential(query) if self.fast else query)
-            weights = attention.masked_softmax(scores, mask)
+            weights = attention.masked_softmax(scores, mask).astype(query.dtype)
             context = use("read", weights)
         with jax.named_scope("recurrence"):
             return self.update(use, state, gates + use("context", context)), weights

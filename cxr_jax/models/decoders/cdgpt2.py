@@ -3,6 +3,7 @@
 import flax.linen as nn
 from jaxtyping import PyTree
 
+from cxr_jax.base.products import Dense
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.models import gpt2
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
@@ -44,7 +45,7 @@ class ConditionedGPT2(TransformerDecoder):
         self.gpt2 = gpt2.GPT2(len(self.words), self.size())
         self.tags = TagEmbeddings(self.num_findings, self.width)
         self.from_regions, self.from_tags = (
-            [nn.Dense(2 * self.width, kernel_init=gpt2.initializer) for _ in range(self.layers)]
+            [Dense(2 * self.width, kernel_init=gpt2.initializer) for _ in range(self.layers)]
             for _ in range(2)
         )
 

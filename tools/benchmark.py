@@ -62,13 +62,13 @@ def describe(name: str, result: dict) -> str:
     lines = [
         f"{name}: {rates['jax']:.1f} against {rates['torch']:.1f} {unit}/s, "
         f"{result['speedup']:.2f}x " + "({:.2f} to {:.2f})".format(*result["speedup_range"]),
-        f"  compiled in {result['compile_seconds']['jax']:.0f} s",
+        f"  compiled in {result['compile_seconds']:.0f} s",
     ]
     if peak := result.get("peak_gflops"):
         lines[-1] += f"; {result['share_of_peak']:.0%} of the matmul peak of {peak:.0f} GFLOP/s"
     lines += [
         f"  {'*' if form == result['torch_form'] else ' '} PyTorch {form}: "
-        f"{heat['per_second']:.1f} {unit}/s, differs by {heat['error']:.1e}"
+        f"{heat['speedup']:.2f}x in its heat, differs by {heat['error']:.1e}"
         for form, heat in result["heats"].items()
     ]
     return "\n".join(lines)

@@ -75,7 +75,9 @@ def main(argv: list[str]) -> None:
         write_json(arguments.output / "check.json", report)
     for name in arguments.work:
         race = benchmark.WORK[name](course)
-        work[name] = benchmark.run(race, course, repeats=5, compiled=not course.shrunk)
+        work[name] = benchmark.run(
+            race, course, 1 if course.shrunk else 5, compiled=not course.shrunk
+        )
         wrong += [name] * (not work[name]["agrees"])
         print(benchmark.describe(name, work[name]), flush=True)
         write_json(arguments.output / "check.json", report)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jax.profiler import ProfileData
 
-INPUT_WAIT = "wait_for_input"
+STEP, INPUT_WAIT = "train", "wait_for_input"
 CONTAINERS = ("while", "call", "conditional")  # their time is that of the operations inside
 
 
@@ -23,24 +23,26 @@ def main(argv: list[str]) -> None:
     if not traces:
         sys.exit(f"{arguments.run}: no trace found; train with --profile")
 
-    operations, waits, spans = Counter(), [], []
+    operations, steps, waits, spans = Counter(), [], [], []
     for plane in ProfileData.from_file(str(traces[-1])).planes:
         for event in (event for line in plane.lines for event in line.events):
             stats = dict(event.stats)
-            if event.name == INPUT_WAIT:
+            if event.name == STEP and plane.name.startswith("/host"):
+                steps.append(event.start_ns)
+            elif event.name == INPUT_WAIT:
                 waits.append((event.start_ns, event.end_ns))
             elif "hlo_op" in stats and not event.name.startswith(("end: ", *CONTAINERS)):
                 operations[stats["hlo_op"].partition(".")[0]] += event.duration_ns
                 spans.append((event.start_ns, event.end_ns))
-    if not spans:
-        sys.exit(f"{traces[-1]}: holds no XLA operation")
+    if not spans or not steps:
+        sys.exit(f"{traces[-1]}: holds no training step")
 
     for name, time in operations.most_common(arguments.top):
-        print(f"{time / operations.total():6.1%}  {time / len(waits) / 1e6:8.2f} ms/step  {name}")
+        print(f"{time / operations.total():6.1%}  {time / len(steps) / 1e6:8.2f} ms/step  {name}")
     # The host reads ahead while the devices work, so a wait costs time only when they are idle.
     starved = covered(spans + waits) - covered(spans)
-    whole = max(end for _, end in spans) - min(start for start, _ in waits)
-    print(f"\n{len(waits)} steps of {whole / len(waits) / 1e6:.1f} ms")
+    whole = max(end for _, end in spans) - min(steps)
+    print(f"\n{len(steps)} steps of {whole / len(steps) / 1e6:.1f} ms")
     print(f"Waiting for input: {starved / whole:.1%} of the time")
 
 

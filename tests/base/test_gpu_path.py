@@ -1,6 +1,7 @@
 """What can be checked of the GPU path without a GPU."""
 
 import sys
+import threading
 import types
 
 import jax
@@ -10,6 +11,7 @@ from run_kit import command
 from cxr_jax.base import cores, devices
 from cxr_jax.base.storage import read_json
 from cxr_jax.runs.folder import RunFolder
+from tools import top_ops
 
 
 @pytest.mark.parametrize(
@@ -52,11 +54,23 @@ def test_threads_keep_to_the_affinity_and_the_quota(quota, count, monkeypatch, t
     assert cores.cores() == count
 
 
-def test_the_gpu_check_runs_without_tensorflow(tmp_path):
+def test_the_next_item_is_begun_while_the_caller_has_this_one():
+    begun = [threading.Event() for _ in range(3)]
+    results = cores.one_ahead(lambda n: begun[n].set() or n, range(3))
+    assert next(results) == 0
+    assert begun[1].wait(60) and not begun[2].is_set()
+    assert list(results) == [1, 2]
+
+
+def test_the_gpu_check_runs_without_tensorflow(tmp_path, capsys):
+    pytest.importorskip("transformers", reason="needs the `torch` extra")
     flags = f"--output={tmp_path}", "--encoders=dinov2", "--systems=lstm_attention"
     script = "import sys; sys.modules['tensorflow'] = None\n"
     script += "from tools import gpu_check; gpu_check.main(sys.argv[1:])"
     command(*flags, program=[sys.executable, "-c", script])
-    for errors in read_json(tmp_path / "check.json")["errors"].values():
+    report = read_json(tmp_path / "check.json")
+    for errors in report["errors"].values():
         assert errors["float32"] < 1e-4 < errors["bfloat16"]
-    assert any(tmp_path.rglob("*.xplane.pb"))
+    assert [result["agrees"] for result in report["work"].values()] == [True] * 6
+    top_ops.main([str(tmp_path)])
+    assert "ms/step" in capsys.readouterr().out

@@ -60,11 +60,11 @@ LSTM = System(
 TRANSFORMER = System(
     name="cdgpt2",
     twin=ConditionedGPT2,
-    settings={"model.weights": "random"},
+    settings={"model.weights": "random", "model.layers": 2},
     shrunk={"model.width": 64, "model.heads": 1, "model.layers": 1},
     train_batches=2,
-    study_macs=6 * 2 * 768 * (REGIONS * CHANNELS + 11 * 768),
-    token_macs=768 * (6 * (12 * 768 + 2 * (REGIONS + 11 + MEAN_LENGTH // 2)) + WORDS),
+    study_macs=2 * 2 * 768 * (REGIONS * CHANNELS + 11 * 768),
+    token_macs=768 * (2 * (12 * 768 + 2 * (REGIONS + 11 + MEAN_LENGTH // 2)) + WORDS),
 )
 
 
@@ -158,7 +158,7 @@ class Races:
         return self._race(ours, twin, self.rows, 2.0 * macs, {"float32": 0.07, "bfloat16": 0.02})
 
     def _race(self, ours, twin, reports: int, flops: float, tolerances: dict) -> Race:
-        splits = (4, 2, 1) if self.course.device == "cpu" and not self.course.shrunk else (1,)
+        splits = (2, 1) if self.course.device == "cpu" and not self.course.shrunk else (1,)
         return Race(
             ours=ours, twin=twin, batch_sizes=tuple(self.rows // n for n in splits),
             tolerance=tolerances[self.course.precision],

@@ -19,7 +19,7 @@ from tools.races.race import Course, Race, Runner
 from tools.twins import encoders as twins
 from tools.twins.form import Form
 
-BATCH_SIZES = {"cpu": (1, 4, 16), "cuda": (64, 256)}  # the last is all the images
+BATCH_SIZES = {"cpu": (2, 16), "cuda": (64, 256)}  # the last is all the images
 
 
 def random_timm_tensors(fc7: bool = False) -> dict[str, np.ndarray]:

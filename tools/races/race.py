@@ -1,9 +1,9 @@
 """A piece of work that the product and its PyTorch twin both do, and how they are timed."""
 
 import dataclasses
-import statistics
 import time
 from collections.abc import Callable
+from statistics import median
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from tools.twins.form import Form
 
 Runner = Callable[[], object]  # returns once its work is done
 SHORTEST_SECONDS = 0.3  # quicker work is repeated
+FINALISTS = 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,43 +51,49 @@ def seconds(run: Runner, shortest: float) -> float:
 
 
 def measure(race: Race, course: Course, repeats: int, compiled: bool) -> dict:
-    """Heats find the twin's best form. It then takes turns with the product."""
+    """Heats find the twin's best forms. They then take turns with the product."""
     shortest = 0 if course.shrunk else SHORTEST_SECONDS
-    first, heats, best = seconds(race.ours, 0), {}, {}
+    first, heats, finalists = seconds(race.ours, 0), {}, {}
 
-    def enter(form: Form) -> float:
-        started = time.perf_counter()
-        run, error = race.twin(form)
-        setup, taken = time.perf_counter() - started, min(seconds(run, shortest) for _ in range(2))
-        heats[str(form)] = {"per_second": race.items / taken, "error": error}
-        if taken < best.get("taken", np.inf):
-            best.update(taken=taken, form=str(form), run=run, setup=setup)
-        return taken
+    def heat(form: Form) -> float:
+        finalists[str(form)], error = race.twin(form)
+        # Against the product's time just then, since a shared machine's speed drifts.
+        speedup = seconds(finalists[str(form)], shortest) / seconds(race.ours, shortest)
+        heats[str(form)] = {"speedup": speedup, "error": error}
+        for name in sorted(finalists, key=lambda name: heats[name]["speedup"])[FINALISTS:]:
+            del finalists[name]
+        return speedup
 
     for forms in _forms(race, course):
-        fastest = min(forms, key=enter)
+        fastest = min(forms, key=heat)
         if compiled:
-            enter(dataclasses.replace(fastest, compiled=True))
-    rounds = [[seconds(run, shortest) for run in (race.ours, best["run"])] for _ in range(repeats)]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    ratios = [b / a for a, b in rounds]
+            heat(dataclasses.replace(fastest, compiled=True))
+
+    runners = race.ours, *finalists.values()
+    rounds = [[seconds(run, shortest) for run in runners] for _ in range(repeats)]
+    ours, *others = zip(*rounds, strict=True)
+    best, theirs = min(zip(finalists, others, strict=True), key=lambda pair: median(pair[1]))
+    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
     return {
-        "speedup": theirs / ours,
+        "speedup": median(theirs) / median(ours),
         "speedup_range": [min(ratios), max(ratios)],
         "unit": race.unit,
-        "per_second": {"jax": race.items / ours, "torch": race.items / theirs},
-        "compile_seconds": {"jax": max(0, first - ours), "torch": best["setup"]},
-        "torch_form": best["form"],
+        "per_second": {"jax": race.items / median(ours), "torch": race.items / median(theirs)},
+        "compile_seconds": max(0, first - median(ours)),
+        "torch_form": best,
         "heats": heats,
         "agrees": all(heat["error"] <= race.tolerance for heat in heats.values()),
     }
 
 
 def _forms(race: Race, course: Course) -> list[list[Form]]:
-    """A list of batch sizes for each way of using the cores."""
-    layouts = {(1, cores()), (cores(), 1)} if course.device == "cpu" else {(1, 1)}
+    """Each batch size, with the cores working together on a batch, and with each on a part."""
+    layouts = sorted({(1, cores()), (cores(), 1)}) if course.device == "cpu" else [(1, 1)]
     shared = {"device": course.device, "dtype": getattr(torch, course.precision)}
     return [
-        [Form(**shared, rows=rows, threads=threads, workers=workers) for rows in race.batch_sizes]
-        for workers, threads in sorted(layouts)
+        [
+            Form(**shared, rows=max(1, rows // workers), threads=threads, workers=workers)
+            for rows in race.batch_sizes
+        ]
+        for workers, threads in layouts
     ]

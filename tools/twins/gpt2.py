@@ -69,7 +69,7 @@ def readout(weights: Weights, x: Tensor) -> Tensor:
 class ConditionedGPT2(Twin):
     def __init__(self, *arguments) -> None:
         super().__init__(*arguments)
-        # One compiled block serves all six.
+        # One compiled block serves every layer.
         self.read_text = self.form.compile(read_text)
         self.read_word = self.form.compile(read_word, dynamic=None)
 

@@ -1,5 +1,7 @@
 """A batch of studies, as the frozen encoder leaves them."""
 
+from typing import TYPE_CHECKING
+
 import flax.struct
 import jax
 import numpy as np
@@ -7,7 +9,10 @@ from jaxtyping import Array, Bool
 
 from cxr_jax.encoders.family import Activations
 
-AnyArray = Array | np.ndarray | jax.stages.ArgInfo  # the last, as a program is compiled ahead
+if TYPE_CHECKING:
+    AnyArray = Array | np.ndarray
+else:  # a program that is compiled ahead describes its arguments in the same classes
+    AnyArray = Array | np.ndarray | jax.stages.ArgInfo
 
 
 @flax.struct.dataclass

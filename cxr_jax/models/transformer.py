@@ -58,7 +58,9 @@ def blank_caches(size: Size, layers: int, batch: int, max_len: int, dtype: Any) 
     return [(blank, blank)] * layers
 
 
-def _products(queries: Heads, keys: Heads) -> Float[Array, "batch heads queries keys"]:
+def _products(
+    queries: Float[Array, "batch heads queries dim"], keys: Float[Array, "#batch heads keys dim"]
+) -> Float[Array, "batch heads queries keys"]:
     """For one word the keys go first, or XLA would transpose them anew at every step."""
     return (keys @ queries.mT).mT if queries.shape[2] == 1 else queries @ keys.mT
 

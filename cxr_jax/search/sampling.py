@@ -123,6 +123,8 @@ def _write(
         number=jnp.tile(jnp.arange(count)[:, None], batch),
     )
     _, texts = jax.lax.while_loop(
-        lambda loop: (loop[0] < rules.max_length) & loop[1].unfinished().any(), go_on, (0, start)
+        lambda loop: (loop[0] < rules.max_length) & loop[1].unfinished().any(),
+        go_on,
+        (jnp.array(0), start),
     )
     return texts._replace(state=()).sorted(texts.number).tokens.swapaxes(0, 1)

@@ -21,7 +21,11 @@ def tune() -> None:
     """Call it before JAX first computes."""
     if "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", min(DEVICES, cores()))
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """Or each step's buffers go back to the kernel, and are faulted in anew."""
     if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory, or each step's buffers go back to the kernel and are faulted in anew.
         for option, value in (M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1):
             ctypes.CDLL(None).mallopt(option, value)

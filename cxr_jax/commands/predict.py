@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cxr_jax.base.console import progress, say
 from cxr_jax.base.cores import one_ahead
+from cxr_jax.base.cpu import keep_freed_memory
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint, write_text
 from cxr_jax.base.tables import format_csv
@@ -40,6 +41,7 @@ def run(
         raise InputError("name some image files or folders, or a table with --studies")
     folder = OutputFolder(output)
     folder.check()
+    keep_freed_memory()
     predictor = Predictor(workdir, overrides or {})
     found, problems = _find(paths, studies)
     keys = {id_: fingerprint(id_, [*map(file_sha256, files)]) for id_, files in found.items()}

@@ -21,6 +21,7 @@ Choose = Callable[
 BLOCK_ROWS = 128  # fewer would make poor matmuls
 MAX_BLOCKS = 10
 STRETCH = 4  # words
+GROUP = 32  # words of the vocabulary
 
 
 class _Texts(NamedTuple):
@@ -74,15 +75,27 @@ def sample(
 def _inverse_cdf(
     weights: Float[Array, "rows n"], uniform: Float[Array, " rows"]
 ) -> Int[Array, " rows"]:
-    """One random number a row, where `jax.random.categorical` draws one for every word."""
+    """One random number a row, where `jax.random.categorical` draws one for every word.
+
+    It finds a group of words and then one of them, since a running sum over all is slow.
+    """
+    rows = jnp.arange(len(weights))
+    groups = jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % GROUP)))
+    groups = groups.reshape(len(weights), -1, GROUP)
+    sums = groups.sum(-1)
+    group, rest = _reach(sums, uniform * sums.sum(-1))
+    return group * GROUP + _reach(groups[rows, group], rest)[0]
+
+
+def _reach(
+    weights: Float[Array, "rows choices"], target: Float[Array, " rows"]
+) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
+    """Where the running sum passes the target, and what is left of the target there."""
     cumulative = weights.cumsum(-1)
-    reached = (cumulative > uniform[:, None] * cumulative[:, -1:]) & (weights > 0)
-    drawn = reached.argmax(-1)
-    found = reached[jnp.arange(len(drawn)), drawn]
-    # Only rounding leaves a row without a word, so the slow way out is seldom taken.
-    return jax.lax.cond(
-        found.all(), lambda: drawn, lambda: jnp.where(found, drawn, weights.argmax(-1))
-    )
+    reached = (cumulative > target[:, None]) & (weights > 0)
+    # Only rounding leaves a row without a choice.
+    index = jnp.where(reached.any(-1), reached.argmax(-1), weights.argmax(-1))
+    return index, target - (cumulative - weights)[jnp.arange(len(index)), index]
 
 
 def _write(

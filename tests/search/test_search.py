@@ -97,6 +97,15 @@ def test_a_draw_that_rounding_takes_past_the_last_word_is_the_likeliest_word():
     assert sampling._inverse_cdf(weights, jnp.array([0, 0.9, 1])).tolist() == [1, 3, 2]
 
 
+@pytest.mark.parametrize("words", [5, 32, 33, 100])
+def test_a_draw_is_where_the_running_sum_over_all_words_passes_it(words):
+    weights = np.random.default_rng(0).integers(3, size=words).astype(np.float32)
+    weights[32:64] = 0
+    uniform = (np.arange(weights.sum()) + 0.5) / weights.sum()
+    drawn = sampling._inverse_cdf(jnp.tile(weights, (len(uniform), 1)), jnp.array(uniform))
+    np.testing.assert_array_equal(drawn, np.arange(words).repeat(weights.astype(int)))
+
+
 def test_shapes_in_annotations_are_checked():
     with pytest.raises(TypeCheckError, match="tokens"):
         Rules(max_length=3).apply(jnp.zeros((2, 7)), jnp.zeros((5, 3), int), jnp.array(0))

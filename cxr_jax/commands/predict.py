@@ -24,7 +24,7 @@ Found = Mapping[str, Sequence[Path]]  # each study's files, by its id
 
 PRINTED_STUDIES = 10
 INLINE_STUDIES = 50  # with more, the page loads a study's pictures only when it is opened
-MANY_IMAGES = 32  # from here on, the encoder's fast path wins back what it takes to set up
+MANY_IMAGES = 32  # for fewer, the encoder's fast path saves too little to be worth compiling
 
 
 def run(

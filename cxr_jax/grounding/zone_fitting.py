@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base import devices
+from cxr_jax.base.console import progress
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.probability_scores import auc
@@ -46,10 +47,11 @@ def fit_zones(
         return (pooling(cells.shape[2]) @ cells).astype(jnp.float16)
 
     def pooled(part: Part) -> Pooled:
-        return part.map(lambda images: pool(variables, images), 32, "Fitting the classifier")
+        return part.map(lambda images: pool(variables, images), 32, "Pooling features")
 
     chunks, kernels = _chunks(train, pooled(train.sample(1))[0, 0].size), np.zeros((), np.float32)
-    for index, chunk in enumerate(chunks):
+    bar = progress(chunks, "Fitting the classifier", unit="chunk", delay=2, leave=False)
+    for index, chunk in enumerate(bar):
         x, targets, views = pooled(chunk), targets_of(chunk), present_views(chunk)
         if first:
             direction, offset = np.asarray(first.direction), float(first.offset)

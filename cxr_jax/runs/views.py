@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cxr_jax.base.cores import cores
 from cxr_jax.reporting.records import Picture, shrink
 from cxr_jax.xray.guards import BLANK, Guards
 from cxr_jax.xray.header import Header, header_warnings, read_header
@@ -14,7 +15,7 @@ from cxr_jax.xray.pixels import Pixels, Preparation, is_blank, to_pixels
 from cxr_jax.xray.reader import read_xray
 from cxr_jax.xray.source import InMemory, Source
 
-READERS = 4  # threads
+READERS = min(4, cores())  # threads
 PREVIEW_SIZE = 1024
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from cxr_jax.base.errors import InputError
 
 if TYPE_CHECKING:
+    from cxr_jax.data.xray.reader import read_xray
     from cxr_jax.inference.api import load
     from cxr_jax.reporting.report import Report
-    from cxr_jax.xray.reader import read_xray
 
 __version__ = "0.3.0"
 __all__ = ["InputError", "Report", "load", "read_xray"]
@@ -23,7 +23,7 @@ def __getattr__(name: str) -> Any:
 
         return load
     if name == "read_xray":
-        from cxr_jax.xray.reader import read_xray
+        from cxr_jax.data.xray.reader import read_xray
 
         return read_xray
     if name == "Report":

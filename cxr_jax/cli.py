@@ -1,53 +1,45 @@
 """Parses the command line and hands over to one module of `cxr_jax.commands`.
 
-Nothing heavy is imported here, so `--help` is instant and `score` runs without JAX.
+Only the chosen command is imported, so `--help` is instant and `score` runs without JAX.
 """
 
 import argparse
 import atexit
 import contextlib
 import gc
+import importlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 from cxr_jax import __version__
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.base.shipped import shipped_configs
-from cxr_jax.commands import (
-    calibrate,
-    compare,
-    config,
-    evaluate,
-    export,
-    label,
-    predict,
-    score,
-    serve,
-    train,
-)
 
 COMMANDS = {
-    command.__name__.rpartition(".")[2]: command
-    for command in (
-        train,
-        evaluate,
-        calibrate,
-        predict,
-        serve,
-        score,
-        label,
-        compare,
-        export,
-        config,
-    )
+    "predict": "write reports for X-ray files",
+    "serve": "a local app: drop in an X-ray",
+    "calibrate": "fit a model's probabilities and thresholds to your site; writes an export",
+    "train": "prepare, encode, train and evaluate; resumes",
+    "evaluate": "score a run and write its page",
+    "score": "score anyone's predictions, beside blind controls",
+    "label": "list the findings that reports assert; prints CSV",
+    "compare": "one table of several runs and prediction files, with paired tests",
+    "export": "write a small folder for inference only",
+    "config": "print every key, with its value and meaning",
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def command(name: str) -> ModuleType:
+    return importlib.import_module(f"cxr_jax.commands.{name}")
+
+
+def build_parser(names: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Builds the parser, with the flags of the named commands."""
     parser = argparse.ArgumentParser(
         prog="cxr-jax",
         description="Chest X-ray report generation. Research software, not a medical device.",
@@ -58,16 +50,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, command in COMMANDS.items():
-        own = commands.add_parser(
-            name,
-            help=command.SUMMARY,
-            description=command.SUMMARY,
-            epilog=getattr(command, "OVERRIDES", ""),
-            allow_abbrev=False,
-        )
-        command.flags(own.add_argument)
-        if command is not label:
+    for name, summary in COMMANDS.items():
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in names:
+            own.epilog = getattr(command(name), "OVERRIDES", "")
+            command(name).flags(own.add_argument)
+        if name != "label":
             purpose = "your code that registers a decoder, an encoder or a score; repeatable"
             own.add_argument("--plugin", action="append", metavar="MODULE_OR_FILE", help=purpose)
     return parser
@@ -90,9 +78,9 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     argv = list(argv) or ["--help"]
     if argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         argv.insert(0, "train")
-    takes_overrides = hasattr(COMMANDS.get(argv[0]), "OVERRIDES")
+    takes_overrides = argv[0] in COMMANDS and hasattr(command(argv[0]), "OVERRIDES")
     overrides, rest = split_overrides(argv) if takes_overrides else ({}, argv)
-    arguments = vars(build_parser().parse_args(rest))
+    arguments = vars(build_parser(argv[:1]).parse_args(rest))
     if overrides:
         arguments["overrides"] = overrides
     return arguments.pop("command"), arguments
@@ -106,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with reporting_errors():
         for plugin in arguments.pop("plugin", None) or ():
             load_plugin(plugin)
-        COMMANDS[name].run(**arguments)
+        command(name).run(**arguments)
 
 
 def _collect_less() -> None:

@@ -8,8 +8,8 @@ import httpx
 import uvicorn
 from page_kit import CAREFUL, GREY, NAMES, careful_report, make_report, withheld_report
 
-from cxr_jax.app.server import make_app
 from cxr_jax.base.errors import InputError
+from cxr_jax.inference.app.server import make_app
 from cxr_jax.reporting.report import NOTICE
 
 

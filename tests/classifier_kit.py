@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cxr_jax.classifier.examples import Examples
+from cxr_jax.models.classifier.examples import Examples
 
 CELLS, CHANNELS = 16, 8
 LATERAL_CHANNEL, BEDSIDE_CHANNEL = 0, 7

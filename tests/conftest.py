@@ -10,8 +10,8 @@ import pytest
 from run_kit import LM, OPTIMISED, ROOT, TINY, command
 
 from cxr_jax import read_xray
-from cxr_jax.datasets.phantom_drawing import draw_phantom
-from cxr_jax.xray.pixels import to_pixels
+from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.xray.pixels import to_pixels
 
 SHARED = Path(os.environ.get("CXR_JAX_SHARED", ROOT.parent / "shared"))
 
@@ -82,7 +82,7 @@ def cache(common):
 @pytest.fixture(scope="session", autouse=True)
 def no_pdf_charts():
     """They take a sixth of a tiny run. The runs in processes of their own still draw them."""
-    with mock.patch("cxr_jax.jobs.results.save_charts"):
+    with mock.patch("cxr_jax.reporting.results.save_charts"):
         yield
 
 

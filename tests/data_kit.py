@@ -1,7 +1,7 @@
 """Short ways to a dataset's studies and protocols."""
 
-from cxr_jax.datasets.dataset import Source
-from cxr_jax.datasets.registry import get_dataset
+from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.datasets.registry import get_dataset
 
 
 def read_source(dataset, source, section="findings", **settings):

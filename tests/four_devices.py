@@ -5,12 +5,12 @@ import json
 import jax
 import numpy as np
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
+from cxr_jax.config import load_config, override
 from cxr_jax.encoders.images import Images
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.experiment.experiment import Experiment, pick
-from cxr_jax.experiment.weights import Weights
+from cxr_jax.experiment import Experiment, pick
 from cxr_jax.findings.names import GROUPS
+from cxr_jax.models.weights import Weights
 from cxr_jax.text.vocabulary import EOS, SPECIALS, Vocabulary
 from cxr_jax.training.batches import Batch
 from cxr_jax.training.step import Stepper, Training, no_totals

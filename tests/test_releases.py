@@ -16,8 +16,8 @@ from run_kit import OPTIMISED, ROOT, command, history, metrics, reports, rows
 import cxr_jax
 from cxr_jax.base.storage import flatten
 from cxr_jax.cli import build_parser, main
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.jobs.compare.comparison import compare_runs
+from cxr_jax.config import load_config, override
+from cxr_jax.reporting.compare.comparison import compare_runs
 
 HERE = Path(__file__).parent
 RELEASES = FIRST, SECOND = "release_0_1_0", "release_0_2_0"

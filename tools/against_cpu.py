@@ -8,20 +8,20 @@ import functools
 import jax
 import numpy as np
 
-from cxr_jax.classifier import attention
-from cxr_jax.classifier.classifier import Calibration, Classifier
-from cxr_jax.classifier.locator import Locator
-from cxr_jax.classifier.ridge import FOLDS
-from cxr_jax.classifier.views import CASES, KINDS, ViewTests
-from cxr_jax.classifier.zones import pooling
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
+from cxr_jax.config import load_config, override
+from cxr_jax.decoding.steps import start
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.images import Images
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.experiment.experiment import Experiment, pick
-from cxr_jax.experiment.weights import Weights
+from cxr_jax.experiment import Experiment, pick
 from cxr_jax.findings.names import GROUPS
-from cxr_jax.generation.steps import start
+from cxr_jax.models.classifier import attention
+from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.locator import Locator
+from cxr_jax.models.classifier.ridge import FOLDS
+from cxr_jax.models.classifier.views import CASES, KINDS, ViewTests
+from cxr_jax.models.classifier.zones import pooling
+from cxr_jax.models.weights import Weights
 from cxr_jax.text.vocabulary import EOS, SPECIALS, Vocabulary
 from cxr_jax.training.batches import Batch
 from cxr_jax.training.step import Stepper, Training

@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import jax
 import torch
 
-from cxr_jax.compute import cpu, devices
-from cxr_jax.compute.compilation import use_compilation_cache
-from cxr_jax.compute.cores import cores
+from cxr_jax.base import cpu, devices
+from cxr_jax.base.compilation import use_compilation_cache
+from cxr_jax.base.cores import cores
 from tools.races import encoders, lm
 from tools.races.decoders import LSTM, TRANSFORMER, Races
 from tools.races.race import Course, Race, measure, seconds

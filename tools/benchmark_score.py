@@ -13,7 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cxr_jax.tables.rows import format_csv
+from cxr_jax.data.tables.rows import format_csv
 
 COMMON = (
     "The heart size is normal.",

@@ -14,9 +14,9 @@ import numpy as np
 
 from cxr_jax.base import console
 from cxr_jax.base.errors import InputError
-from cxr_jax.xray.files import walk
-from cxr_jax.xray.guards import UPRIGHT, Guards, Pose
-from cxr_jax.xray.pixels import Pixels, Preparation, is_blank, to_pixels
+from cxr_jax.data.xray.files import walk
+from cxr_jax.data.xray.guards import UPRIGHT, Guards, Pose
+from cxr_jax.data.xray.pixels import Pixels, Preparation, is_blank, to_pixels
 
 MAX_FITTED = 2000
 # Each way to spoil an image, by the pose that sets it right.

@@ -14,10 +14,10 @@ from pathlib import Path
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.datasets import iu_xray
-from cxr_jax.datasets.dataset import Source
-from cxr_jax.datasets.splits import split_studies
-from cxr_jax.datasets.study import SPLITS
+from cxr_jax.data.datasets import iu_xray
+from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.splits import split_studies
+from cxr_jax.data.study import SPLITS
 from cxr_jax.findings.consistency import contradictions, repeats
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS

@@ -14,13 +14,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import numpy as np
 
-from cxr_jax.classifier.locator import holds_peak
 from cxr_jax.cli import reporting_errors
-from cxr_jax.datasets.dataset import Source
+from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.evaluation.controls import shuffled_order
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known
-from cxr_jax.jobs.external import read_unseen
-from cxr_jax.jobs.scoring import known_findings
+from cxr_jax.models.classifier.locator import holds_peak
+from cxr_jax.reporting.external import read_unseen
+from cxr_jax.reporting.scoring import known_findings
 from cxr_jax.store.folder import RunFolder
 
 FOUR = ("cardiomegaly", "effusion", "atelectasis", "opacity")

@@ -25,9 +25,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import jax
 
+from cxr_jax.base import devices
+from cxr_jax.base.cores import cores
 from cxr_jax.base.storage import write_json
-from cxr_jax.compute import devices
-from cxr_jax.compute.cores import cores
 from cxr_jax.encoders.families import families
 from cxr_jax.models.decoders import systems
 from tools import against_cpu

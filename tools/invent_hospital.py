@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from cxr_jax.base.storage import write_text
-from cxr_jax.datasets.phantom_drawing import draw_phantom
-from cxr_jax.tables.rows import format_csv
+from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.tables.rows import format_csv
 
 FIRST = 200_000  # beyond any phantom of the demo
 WORDING = {"Enlarged heart": "There is cardiomegaly", "Normal heart size": "The heart is normal"}

@@ -22,17 +22,17 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from cxr_jax.base import cpu, devices
+from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.cli import reporting_errors, split_overrides
-from cxr_jax.compute import cpu, devices
-from cxr_jax.compute.compilation import use_compilation_cache
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.experiment.experiment import Setup
-from cxr_jax.jobs.context import with_context
-from cxr_jax.jobs.data import load_corpus, with_reports
-from cxr_jax.jobs.fitting import make_trainer
-from cxr_jax.jobs.planning import plan_experiment
+from cxr_jax.config import load_config, override
+from cxr_jax.experiment import Setup
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.training.context import with_context
+from cxr_jax.training.corpus import load_corpus, with_reports
+from cxr_jax.training.fitting import make_trainer
 from cxr_jax.training.initialize import initial_variables
+from cxr_jax.training.planning import plan_experiment
 from cxr_jax.training.step import no_totals
 from tools import top_ops
 

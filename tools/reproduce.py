@@ -16,16 +16,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import jax
 
+from cxr_jax.base import cpu
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import write_text
 from cxr_jax.cli import reporting_errors, split_overrides
-from cxr_jax.compute import cpu
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.jobs.compare.comparison import compare_runs
-from cxr_jax.jobs.compare.formats import as_csv, as_markdown
-from cxr_jax.jobs.train import train
+from cxr_jax.commands.train import run as train
+from cxr_jax.config import load_config, override
 from cxr_jax.models.decoders import DEFAULT_SYSTEM, get_system, systems
+from cxr_jax.reporting.compare.comparison import compare_runs
+from cxr_jax.reporting.compare.formats import as_csv, as_markdown
 from cxr_jax.store.folder import RunFolder
 
 
@@ -74,7 +74,7 @@ def reproduce(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
                 f"{table.config}:{name}",
                 arguments.output / arguments.table / f"{name}-{seed}",
             )
-            RunFolder(folder).admit(override(load_config(spec)[0], flags))
+            RunFolder(folder).check_resumable(override(load_config(spec)[0], flags))
             if not (folder / "report.html").exists():  # the last file that a run writes
                 say(f"\n{folder}")
                 train(spec, folder, False, flags)

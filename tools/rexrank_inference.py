@@ -17,12 +17,12 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.base.storage import write_text
 from cxr_jax.cli import reporting_errors, split_overrides
-from cxr_jax.inference.context import Context
+from cxr_jax.data.context import Context
+from cxr_jax.data.tables.rexrank import PREDICTION, read_rexrank
+from cxr_jax.data.xray.inputs import find_studies
 from cxr_jax.inference.predictor import Predictor
 from cxr_jax.reporting.report import Report, readable
-from cxr_jax.tables.rexrank import PREDICTION, read_rexrank
 from cxr_jax.text.headings import HEADINGS, split_headed
-from cxr_jax.xray.inputs import find_studies
 
 
 def submitted_text(report: Report, section: str) -> str:

@@ -33,7 +33,7 @@ WARM_IMAGES = 33  # enough for an earlier release to compile all the shapes of i
 COLD_ROUNDS = 7  # it is short, and varies most
 SEARCH = """
 import pathlib, sys
-from cxr_jax.xray.inputs import find_studies
+from cxr_jax.data.xray.inputs import find_studies
 studies, problems = find_studies([pathlib.Path(sys.argv[1])])
 assert len(studies) == int(sys.argv[2]) and not problems
 """

@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.commands.score import comma_separated, scoring_flags
-from cxr_jax.commands.shared import AddFlag
-
-SUMMARY = "one table of several runs and prediction files, with paired tests"
+from cxr_jax.commands.score import scoring_flags
+from cxr_jax.commands.shared import AddFlag, comma_separated
 
 
 def flags(add: AddFlag) -> None:
@@ -22,9 +20,9 @@ def flags(add: AddFlag) -> None:
 
 
 def run(*, runs: Sequence[Path], on: str, columns: list[str], format: str, **flags: Any) -> None:
-    from cxr_jax.jobs.compare import formats
-    from cxr_jax.jobs.compare.comparison import compare_runs
-    from cxr_jax.jobs.compare.validation import rank_on_validation
+    from cxr_jax.reporting.compare import formats
+    from cxr_jax.reporting.compare.comparison import compare_runs
+    from cxr_jax.reporting.compare.validation import rank_on_validation
 
     if on == "val" and (flags["scores"] or flags["labeler"] != "rules"):
         raise InputError(

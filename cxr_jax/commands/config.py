@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from cxr_jax.commands.shared import ANY_KEY, AddFlag
 
-SUMMARY = "print every key, with its value and meaning"
 OVERRIDES = ANY_KEY
 
 
@@ -14,9 +13,9 @@ def flags(add: AddFlag) -> None:
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
     from cxr_jax.base.storage import flatten
+    from cxr_jax.config import load_config, override
+    from cxr_jax.config_keys import MEANINGS
     from cxr_jax.encoders.families import families
-    from cxr_jax.experiment.config import load_config, override
-    from cxr_jax.experiment.config_keys import MEANINGS
     from cxr_jax.models.decoders import systems
 
     values = dict(flatten(override(load_config(config)[0], overrides or {}).to_dict()))

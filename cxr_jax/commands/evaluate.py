@@ -1,12 +1,36 @@
-"""The `evaluate` command."""
+"""Scores a finished run again, or scores a model on other data."""
 
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from cxr_jax.commands.shared import DECODE_KEYS, AddFlag, scoring_flags, with_scoring
+from cxr_jax.base import cpu
+from cxr_jax.base.compilation import use_compilation_cache
+from cxr_jax.base.console import warn
+from cxr_jax.base.errors import InputError
+from cxr_jax.base.storage import fingerprint
+from cxr_jax.commands.shared import DECODE_KEYS, AddFlag, scoring_flags, with_labeler
+from cxr_jax.config import DATA_PATHS, PRETRAINED, extra_sources
+from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.encoders.encoder import split_weights
+from cxr_jax.evaluation.named_scores import check_scores
+from cxr_jax.experiment import Experiment
+from cxr_jax.reporting.result_files import Assessment, stored_assessment
+from cxr_jax.reporting.results import publish
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.hub import local_folder
+from cxr_jax.system import System
 
-SUMMARY = "score a run and write its page"
 OVERRIDES = DECODE_KEYS
+# What may be set when a model reads another source.
+READING = (
+    "decode.",
+    *PRETRAINED,
+    "data.images",
+    "data.section",
+    "data.equalize",
+    "data.labeler",
+)
 
 
 def flags(add: AddFlag) -> None:
@@ -16,7 +40,74 @@ def flags(add: AddFlag) -> None:
     scoring_flags(add)
 
 
-def run(**flags: Any) -> None:
-    from cxr_jax.jobs.evaluate import evaluate
+def run(
+    workdir: Path,
+    overrides: Mapping[str, str] | None = None,
+    data: Path | None = None,
+    output: Path | None = None,
+    labeler: str | None = None,
+    scores: Sequence[str] = (),
+) -> None:
+    cpu.tune()
+    overrides, scores = with_labeler(overrides, labeler), tuple(scores)
+    check_scores(scores)
+    if data and output:
+        run = RunFolder(local_folder(workdir))
+        system = run.system(overrides, READING)
+        cpu.use_one_device(system.experiment.decoder_class.ONE_CPU_DEVICE)
 
-    evaluate(**with_scoring(flags))
+        from cxr_jax.reporting.external import validate_elsewhere  # it needs TensorFlow
+
+        validate_elsewhere(system, run, other_source(system, data, overrides), output, scores)
+    elif data or output:
+        raise InputError("--data and --output go together")
+    else:
+        _again(RunFolder(workdir), overrides, scores)
+
+
+def other_source(system: System, data: Path, overrides: Mapping[str, str]) -> Source:
+    if not data.exists():
+        raise InputError(f"{data}: no such file or folder")
+    section = system.experiment.config.data.section
+    return Source(source=str(data), images=overrides.get("data.images"), section=section)
+
+
+def _again(run: RunFolder, overrides: Mapping[str, str], scores: tuple[str, ...]) -> None:
+    if run.header() and not run.has_begun:
+        raise InputError(f"{run.path}: has no test studies of its own. Name some with --data")
+    movable = (*DATA_PATHS, "data.extra", *PRETRAINED)
+    experiment = run.experiment(overrides, allowed=("decode.", "data.labeler", *movable))
+    config, stored = experiment.config, run.config()
+    paths = [config[key] for key in DATA_PATHS] + extra_sources(config.data.extra)
+    paths += split_weights(config.encoder.name, config.encoder.weights)
+    gone = [path for path in paths if path and Path(path).is_absolute() and not Path(path).exists()]
+
+    # Other settings get a folder of their own, so that the run's results stay whole.
+    changes = [f"{key}={x}" for key, x in config.decode.items() if x != stored.decode[key]]
+    if config.data.labeler != stored.data.labeler:
+        changes.append(f"labeler={experiment.labeler.name}")
+    name = re.sub(r"[/\\:]", "=", ",".join(changes))
+    name = name if len(name) < 100 else f"{name[:80]}-{fingerprint(name)}"
+    with run.locked():
+        if gone and overrides.keys() <= {"data.labeler"}:
+            warn(f"{gone[0]} is not there, so the stored reports are scored and not written anew")
+            assessment = stored_assessment(experiment, run)
+        else:
+            assessment = _assess_again(experiment, run)
+        folder = run.path / "evaluations" / name if changes else run.path
+        publish(experiment, run, assessment, folder, scores)
+
+
+def _assess_again(experiment: Experiment, run: RunFolder) -> Assessment:
+    # Imported here because they need TensorFlow, which scoring stored reports does not.
+    from cxr_jax.reporting.assessment import assess
+    from cxr_jax.training.corpus import load_corpus
+    from cxr_jax.training.extra import load_extras
+    from cxr_jax.training.planning import candidate_findings
+
+    use_compilation_cache()
+    cpu.use_one_device(experiment.decoder_class.ONE_CPU_DEVICE)
+    system, corpus = System(experiment, run.weights(experiment)), load_corpus(experiment, run)
+    return assess(
+        system, corpus, load_extras(experiment, corpus, candidate_findings(experiment), run)
+    )

@@ -1,11 +1,17 @@
 """The `export` command."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from cxr_jax.base.console import say
 from cxr_jax.commands.shared import AddFlag
+from cxr_jax.config import PRETRAINED
+from cxr_jax.reporting.model_card import model_card
+from cxr_jax.store.export import check_output, check_words, write_export
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.hub import local_folder
+from cxr_jax.store.seen import read_seen
 
-SUMMARY = "write a small folder for inference only"
 OVERRIDES = "If the encoder's weights have moved, name them with --config.encoder.weights=FOLDER."
 
 
@@ -14,7 +20,10 @@ def flags(add: AddFlag) -> None:
     add("--output", type=Path, required=True, metavar="DIR")
 
 
-def run(**flags: Any) -> None:
-    from cxr_jax.jobs.export import export
-
-    export(**flags)
+def run(workdir: Path, output: Path, overrides: Mapping[str, str] | None = None) -> None:
+    check_output(output)
+    source = RunFolder(local_folder(workdir))
+    system = source.system(overrides or {}, allowed=PRETRAINED)
+    check_words(system, source)
+    write_export(system, source, output, model_card(system, source), read_seen(source))
+    say(f"Exported to {output}")

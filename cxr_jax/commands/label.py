@@ -1,13 +1,28 @@
-"""The `label` command."""
+"""`label`: the findings that each report of a table asserts."""
 
+import sys
 from pathlib import Path
-from typing import Any
 
+from cxr_jax.base.console import say, warn
+from cxr_jax.base.errors import InputError
 from cxr_jax.commands.shared import AddFlag
-from cxr_jax.text.sections import SECTIONS
+from cxr_jax.data.tables.rows import format_csv, listing
+from cxr_jax.evaluation.report_files import (
+    Reports,
+    all_of,
+    check_id_column,
+    read_report_file,
+    say_columns,
+    section_of,
+)
+from cxr_jax.findings.labeler import Status
+from cxr_jax.findings.labelers import get_labeler
+from cxr_jax.findings.names import GROUPS, OBSERVATIONS
+from cxr_jax.text.language import is_english
+from cxr_jax.text.sections import SECTIONS, has_headings
 
-SUMMARY = "list the findings that reports assert; prints CSV"
 FINDINGS = "groups, chexpert, or any findings joined by commas"
+_SETS = {"groups": GROUPS, "chexpert": OBSERVATIONS}
 
 
 def flags(add: AddFlag) -> None:
@@ -25,7 +40,71 @@ def labeler_flag(add: AddFlag) -> None:
     add("--labeler", default="rules", metavar="NAME", help=f"what reads the findings: {choices}")
 
 
-def run(**flags: Any) -> None:
-    from cxr_jax.jobs.label import label
+def run(
+    *,
+    file: Path,
+    findings: str,
+    labeler: str,
+    status: bool,
+    section: str | None,
+    report_column: str | None,
+    id_column: str | None,
+) -> None:
+    names, reader = finding_names(findings), get_labeler(labeler)
+    reports = read_report_file(file, "report", column=report_column, id_column=id_column)
+    check_id_column(id_column, reports)
+    say_columns(reports, next(iter(reports.ids), None))
+    texts = _texts(reports, section)
+    foreign = [id_ for id_, text in texts.items() if text and not is_english(text)]
+    if 2 * len(foreign) > len(texts):
+        raise InputError(
+            f"{file}: {len(foreign):,} of {len(texts):,} reports are not in English, the only "
+            f"language that the labelers read; translate them first: {listing(foreign)}"
+        )
+    empty = [id_ for id_, text in texts.items() if not text]
+    for ids, what in (foreign, "that are not in English"), (empty, "with no text"):
+        if ids:
+            warn(f"{file}: reports {what} get no labels ({len(ids):,}): {listing(ids)}")
 
-    label(**flags)
+    unread = {*foreign, *empty}
+    read = {id_: text for id_, text in texts.items() if id_ not in unread}
+    labels = dict(zip(read, reader.label(list(read.values()), names), strict=True))
+    rows = []
+    for id_ in texts:
+        statuses = labels.get(id_, {})
+        found = [name for name in names if statuses.get(name, Status.ABSENT) is not Status.ABSENT]
+        rows.append([id_, ";".join(found), *(statuses.get(name, "") for name in names if status)])
+    sys.stdout.write(format_csv(["id", "findings", *(names if status else ())], rows))
+
+
+def _texts(reports: Reports, section: str | None) -> dict[str, str]:
+    """What is read of each report. That is never its indication or its history."""
+    rows = reports.rows
+    if not section:
+        texts = {
+            id_: all_of(row) if has_headings(row["report"]) else row["report"]
+            for id_, row in rows.items()
+        }
+        if any(texts[id_] != row["report"] for id_, row in rows.items()):
+            say("Of reports with headings, the findings and impression are read; see --section.")
+        return texts
+    texts = {
+        id_: all_of(row) if section == "both" else section_of(row, section)
+        for id_, row in rows.items()
+    }
+    lacking = (id_ for id_, text in texts.items() if not text)
+    if other := {id_: text for id_ in lacking if (text := all_of(rows[id_]))}:
+        warn(
+            f"{reports.path}: {len(other):,} reports have no {section}, so their other section "
+            f"is read: {listing(list(other))}"
+        )
+    return texts | other
+
+
+def finding_names(spec: str) -> tuple[str, ...]:
+    """The findings that --findings names: `groups`, `chexpert` or any others, joined by commas."""
+    given = filter(None, map(str.strip, spec.split(",")))
+    names = tuple(dict.fromkeys(name for each in given for name in _SETS.get(each, (each,))))
+    if not names:
+        raise InputError("--findings is empty; give groups, chexpert, or names joined by commas")
+    return names

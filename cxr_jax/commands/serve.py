@@ -1,11 +1,17 @@
-"""The `serve` command."""
+"""`serve`: a local app that takes a study's X-rays and shows the report."""
 
+import importlib.util
+import os
+import socket
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from cxr_jax.base.console import say, warn
+from cxr_jax.base.errors import InputError
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
+from cxr_jax.inference.app.access import allowed_name, is_loopback
+from cxr_jax.inference.predictor import Predictor
 
-SUMMARY = "a local app: drop in an X-ray"
 OVERRIDES = DECODE_KEYS
 
 
@@ -22,7 +28,49 @@ def flags(add: AddFlag) -> None:
     )
 
 
-def run(**flags: Any) -> None:
-    from cxr_jax.app.serve import serve
+def run(
+    workdir: Path,
+    port: int,
+    host: str,
+    allow_host: Sequence[str] = (),
+    overrides: Mapping[str, str] | None = None,
+) -> None:
+    allowed = [allowed_name(name) for name in allow_host]
+    if not all(map(importlib.util.find_spec, ("fastapi", "python_multipart", "uvicorn"))):
+        raise InputError("the app needs the extra `serve`: in a clone, pip install '.[serve]'")
+    import uvicorn
 
-    serve(**flags)
+    from cxr_jax.inference.app.model import ServedModel
+    from cxr_jax.inference.app.server import make_app
+
+    # The port first, so that a taken one is refused before the model loads.
+    with _listen(host, port) as listener:
+        model = ServedModel(Predictor(workdir, overrides or {}))
+        if not is_loopback(host):
+            warn(
+                f"the app has no login and no encryption: whoever can reach {host} can use it, "
+                "and uploads cross the network as they are"
+            )
+        if allowed:
+            warn(f"the app has no login: whoever the proxy lets reach {allowed[0]} can use it")
+        say("Compiling the model")
+        app = make_app(model, host, allowed)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="warning"))
+        name = f"[{host}]" if ":" in host else host
+        say(f"{model.notice}.")
+        say(f"Open http://{name}:{listener.getsockname()[1]}/ in a browser. Ctrl-C stops the app.")
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InputError(f"--port={port}: a port is 0 to 65535")
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host={host}: not an address, nor a known name") from error
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{host}:{port}: {cause}; choose another --port or --host") from error

@@ -1,7 +1,6 @@
 """Flags that several commands have."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 AddFlag = Callable[..., object]  # an argument parser's `add_argument`
 
@@ -14,12 +13,19 @@ DECODE_KEYS = "Change decoding with --config.decode.KEY=VALUE."
 def scoring_flags(add: AddFlag) -> None:
     """Of `train` and `evaluate`."""
     add("--labeler", metavar="NAME", help="rules (default), chexbert or chexbert:FILE")
-    add("--scores", default="", metavar="NAMES", help="more scores: meteor,bertscore,radgraph")
+    add(
+        "--scores",
+        type=comma_separated,
+        default=[],
+        metavar="NAMES",
+        help="more scores: meteor,bertscore,radgraph",
+    )
 
 
-def with_scoring(flags: dict[str, Any]) -> dict[str, Any]:
-    """The labeler is a config key, since the labels that a run learns from depend on it."""
-    labeler, scores = flags.pop("labeler"), flags.pop("scores")
-    overrides = flags.pop("overrides", {}) | ({"data.labeler": labeler} if labeler else {})
-    names = tuple(name.strip() for name in scores.split(",") if name.strip())
-    return flags | {"overrides": overrides, "scores": names}
+def with_labeler(overrides: Mapping[str, str] | None, labeler: str | None) -> dict[str, str]:
+    """Turns --labeler into a config key, since the labels that a run learns depend on it."""
+    return {**(overrides or {}), **({"data.labeler": labeler} if labeler else {})}
+
+
+def comma_separated(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))

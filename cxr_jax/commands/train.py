@@ -1,11 +1,17 @@
-"""The `train` command."""
+"""The whole job, from the data to the run's page. Run again, it resumes."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from cxr_jax.commands.shared import ANY_KEY, AddFlag, scoring_flags, with_scoring
+from cxr_jax.base import cpu, devices
+from cxr_jax.commands.shared import ANY_KEY, AddFlag, scoring_flags, with_labeler
+from cxr_jax.config import load_config
+from cxr_jax.evaluation.named_scores import check_scores
+from cxr_jax.findings.labelers import get_labeler
+from cxr_jax.models.decoders import get_system
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.training.fine_tuning import inherit
 
-SUMMARY = "prepare, encode, train and evaluate; resumes"
 OVERRIDES = ANY_KEY
 
 
@@ -16,7 +22,31 @@ def flags(add: AddFlag) -> None:
     scoring_flags(add)
 
 
-def run(**flags: Any) -> None:
-    from cxr_jax.jobs.train import train
+def run(
+    config: str,
+    workdir: Path | None,
+    profile: bool = False,
+    overrides: Mapping[str, str] | None = None,
+    labeler: str | None = None,
+    scores: Sequence[str] = (),
+) -> None:
+    cpu.tune()
+    devices.join_hosts()
+    settings, name = load_config(config)
+    folder = RunFolder(workdir or Path("runs", name))
+    settings = inherit(settings, with_labeler(overrides, labeler), folder)
+    folder.check_resumable(settings)  # before the lock, which is a file too
+    cpu.use_one_device(get_system(settings.system).decoder.ONE_CPU_DEVICE)
+    get_labeler(settings.data.labeler)
+    check_scores(scores)
 
-    train(**with_scoring(flags))
+    # Imported only now, so that a mistyped setting is refused without waiting for TensorFlow.
+    from cxr_jax.reporting.assessment import assess
+    from cxr_jax.reporting.results import publish
+    from cxr_jax.training.fitting import fit
+
+    with folder.locked():
+        system, corpus, extras = fit(settings, folder, profile)
+        assessment = assess(system, corpus, extras)
+        if devices.is_writer():
+            publish(system.experiment, folder, assessment, folder.path, tuple(scores))

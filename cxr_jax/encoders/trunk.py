@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree, UInt8
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
+from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
-from cxr_jax.xray.pixels import Pixels
 
 MAX_GPU_IMAGES = 256
 GPU_PIXELS = 64 * 224**2  # in a batch on one GPU: fewer images, the larger they are

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.tables.formats import fold
-from cxr_jax.tables.rows import locate, quoting
+from cxr_jax.data.tables.formats import fold
+from cxr_jax.data.tables.rows import locate, quoting
 
 Role = Literal["prediction", "reference", "report"]  # a plain report could be either
 

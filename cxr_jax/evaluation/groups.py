@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cxr_jax.datasets.study import Study
+from cxr_jax.data.study import Study
 
 UNKNOWN = "unknown"
 AGE_BANDS = {18: "under 18", 40: "18 to 39", 60: "40 to 59", 80: "60 to 79", 121: "80 and over"}

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.datasets.iu_xray_mesh import mesh_labels
-from cxr_jax.datasets.splits import patient_key, read_split_file
+from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
+from cxr_jax.data.splits import patient_key, read_split_file
+from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.formats import fold
+from cxr_jax.data.tables.rows import Row, listing, quoting
+from cxr_jax.data.tables.text_files import naming
 from cxr_jax.evaluation import columns, pairing
 from cxr_jax.evaluation.pairing import Rows, study_key
 from cxr_jax.evaluation.report_files import Reports, all_of, check_lengths, say_columns, section_of
-from cxr_jax.tables.cells import or_blank
-from cxr_jax.tables.formats import fold
-from cxr_jax.tables.rows import Row, listing, quoting
-from cxr_jax.tables.text_files import naming
 from cxr_jax.text.sections import has_headings
 
 Split = Mapping[str, list[dict[str, Any]]]

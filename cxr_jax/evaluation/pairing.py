@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.datasets.iu_xray_ids import study_number
+from cxr_jax.data.datasets.iu_xray_ids import study_number
+from cxr_jax.data.tables.cells import id_key, restore_id
+from cxr_jax.data.tables.formats import fold
+from cxr_jax.data.tables.rows import Row, listing, quoting
+from cxr_jax.data.tables.text_files import naming
 from cxr_jax.evaluation import columns
 from cxr_jax.evaluation.report_files import Reports, cell_key
-from cxr_jax.tables.cells import id_key, restore_id
-from cxr_jax.tables.formats import fold
-from cxr_jax.tables.rows import Row, listing, quoting
-from cxr_jax.tables.text_files import naming
 
 Rows = dict[str, Row]
 

@@ -11,13 +11,21 @@ from typing import Any
 
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
+from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, read_grid
+from cxr_jax.data.tables.rows import (
+    Row,
+    listing,
+    locate,
+    quoting,
+    refuse_repeats,
+    unused,
+    user_rows,
+)
+from cxr_jax.data.tables.text_files import naming
 from cxr_jax.evaluation import columns
 from cxr_jax.evaluation.columns import Role
 from cxr_jax.evaluation.decoded_text import report_in
-from cxr_jax.tables.cells import or_blank
-from cxr_jax.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, read_grid
-from cxr_jax.tables.rows import Row, listing, locate, quoting, refuse_repeats, unused, user_rows
-from cxr_jax.tables.text_files import naming
 from cxr_jax.text.headings import without_headings
 from cxr_jax.text.markup import plain_text
 from cxr_jax.text.sections import has_headings, one_section

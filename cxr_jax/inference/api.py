@@ -9,11 +9,11 @@ from typing import Any
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.plugins import load_plugin
-from cxr_jax.inference.context import NO_CONTEXT, Context
+from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.xray.source import InMemory, Source, is_source
+from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.inference.predictor import Predictor
 from cxr_jax.reporting.report import Report
-from cxr_jax.xray.source import InMemory, Source, is_source
-from cxr_jax.xray.views import MAX_VIEWS
 
 __all__ = ["Model", "Report", "load"]
 

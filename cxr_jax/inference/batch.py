@@ -9,8 +9,10 @@ from pathlib import Path
 from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
+from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.read_study import ReadStudy, as_text
+from cxr_jax.data.xray.inputs import StudyFiles
 from cxr_jax.inference import table
-from cxr_jax.inference.context import NO_CONTEXT, Context
 from cxr_jax.inference.output_folder import (
     DICOM,
     FIGURES,
@@ -23,13 +25,11 @@ from cxr_jax.inference.output_folder import (
 )
 from cxr_jax.inference.predictor import EncodedStudy, Predictor
 from cxr_jax.inference.resuming import context_hash, image_hashes, resume
-from cxr_jax.inference.views import ReadStudy, as_text
 from cxr_jax.reporting.figures import save_figure
 from cxr_jax.reporting.pages import pictures_script
 from cxr_jax.reporting.records import Record
 from cxr_jax.reporting.report import Report
 from cxr_jax.reporting.review_page import ReviewPage
-from cxr_jax.xray.inputs import StudyFiles
 
 INLINE_STUDIES = 50  # with more, the page loads a study's pictures only when it is opened
 

@@ -18,9 +18,9 @@ import filelock
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, file_sha256, fingerprint, write_text
+from cxr_jax.data.tables.rows import format_csv
+from cxr_jax.data.xray.files import walk
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.tables.rows import format_csv
-from cxr_jax.xray.files import walk
 
 TABLE, PAGE = "predictions.csv", "index.html"
 FIGURES, PAGE_FILES, DICOM = "attention", "index_files", "dicom_reports"

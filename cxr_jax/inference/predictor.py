@@ -13,22 +13,22 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cxr_jax import __version__
+from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint
-from cxr_jax.compute.compilation import use_compilation_cache
+from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.read_study import READERS, ReadStudy, add_context, read_study
+from cxr_jax.data.xray.ahead import ahead
+from cxr_jax.data.xray.source import Source
+from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.trunk import image_trunk
-from cxr_jax.experiment.system import System
-from cxr_jax.inference.context import NO_CONTEXT, Context
-from cxr_jax.inference.views import READERS, ReadStudy, add_context, read_study
 from cxr_jax.reporting.report import Report, blind_caveat, notice_for
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import local_folder
 from cxr_jax.store.model_file import read_model
-from cxr_jax.xray.ahead import ahead
-from cxr_jax.xray.source import Source
-from cxr_jax.xray.views import MAX_VIEWS
+from cxr_jax.system import System
 
 WITHHELD = "No report was written."
 _CONTEXT_WORDS = {"indication": "indication", "prior": "prior study"}

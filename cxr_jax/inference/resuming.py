@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cxr_jax.base.console import progress
 from cxr_jax.base.storage import file_sha256, fingerprint
-from cxr_jax.inference.context import NO_CONTEXT, Context
+from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.inference.output_folder import TABLE, Finished, OutputFolder
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cxr_jax.inference.views import View, as_text
+from cxr_jax.data.read_study import View, as_text
 from cxr_jax.reporting.report import Report
 
 IDENTIFIERS = ("accession", "study_uid")

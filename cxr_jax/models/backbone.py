@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
 from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
 from cxr_jax.encoders.grids import resample
 from cxr_jax.encoders.images import Images

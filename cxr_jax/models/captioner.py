@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
 from cxr_jax.encoders.images import Images
 from cxr_jax.models.backbone import Backbone, Variables
 from cxr_jax.models.decoder import (

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from cxr_jax.compute.products import einsum, matmul
+from cxr_jax.base.products import einsum, matmul
 
 Hidden = Float[Array, "... width"]
 Gates = Float[Array, "... gates"]

@@ -32,7 +32,7 @@ class Features(NamedTuple):
     # In `__call__`, the true findings. In decoding, the classifier's, or zeros without one.
     findings: Findings
     views: Bool[Array, "batch views"] | None = None  # which of the grids are there
-    context: Int[Array, "batch length"] | None = None  # as `spell_context` gave it
+    context: Int[Array, "batch length"] | None = None  # as `tokenize_context` gave it
     prior: Any = None  # the `Features` of the previous study
 
 
@@ -110,12 +110,14 @@ class Decoder(nn.Module):
         return None
 
     @classmethod
-    def spelling(cls, options: Mapping[str, Any]) -> Protocol | None:
+    def tokenizer(cls, options: Mapping[str, Any]) -> Protocol | None:
         """How it cuts a text into tokens, unless that is as the run's protocol does."""
         return None
 
     @nn.nowrap
-    def spell_context(self, texts: Mapping[str, Sequence[str]]) -> Int[np.ndarray, "batch length"]:
+    def tokenize_context(
+        self, texts: Mapping[str, Sequence[str]]
+    ) -> Int[np.ndarray, "batch length"]:
         """A batch's texts, by their kind in `data.context`, as tokens."""
         raise NotImplementedError
 

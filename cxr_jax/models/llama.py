@@ -19,7 +19,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cxr_jax.compute.products import einsum, matmul
+from cxr_jax.base.products import einsum, matmul
 
 Vectors = Float[Array, "batch length width"]
 Heads = Float[Array, "batch length _heads dim"]

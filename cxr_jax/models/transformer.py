@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.compute.products import Dense
+from cxr_jax.base.products import Dense
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
 Vectors = Float[Array, "batch length width"]

@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from cxr_jax.base.storage import atomic
+from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.findings.terms import clinical_name
 from cxr_jax.reporting import heat
 from cxr_jax.reporting.report import MARK, UNSUPPORTED, Report, marked
-from cxr_jax.xray.pixels import Pixels
 
 # Lengths are in pixels of the saved PNG.
 _DPI = 200

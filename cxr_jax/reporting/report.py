@@ -11,12 +11,12 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import UInt8
 
+from cxr_jax.data.xray.pixels import Pixels
+from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.terms import clinical_name
 from cxr_jax.reporting.heat import Attention, Evidence
 from cxr_jax.text.protocols import PROTOCOLS
-from cxr_jax.writers.prediction import Prediction
-from cxr_jax.xray.pixels import Pixels
 
 NOTICE = "Research output, not for clinical use"
 PHANTOM_NOTICE = "This model has seen only synthetic phantoms, and says nothing of a real chest"

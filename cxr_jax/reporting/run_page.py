@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.evaluation.verdict import beats_blind
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import NO_FINDING
@@ -17,7 +18,6 @@ from cxr_jax.reporting.pages import render
 from cxr_jax.reporting.passages import Passage, generated_passage, passage
 from cxr_jax.reporting.records import Record
 from cxr_jax.reporting.report import blind_caveat, notice_for, readable
-from cxr_jax.xray.pixels import Pixels
 
 # These keep the page small, whatever the number of studies and the size that the encoder works at.
 PICTURED_STUDIES = 800

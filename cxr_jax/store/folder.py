@@ -11,6 +11,7 @@ import filelock
 from ml_collections import ConfigDict
 
 from cxr_jax import __version__
+from cxr_jax.base import devices
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import (
     clear_partials,
@@ -20,18 +21,17 @@ from cxr_jax.base.storage import (
     write_json,
     write_text,
 )
-from cxr_jax.compute import devices
-from cxr_jax.datasets.registry import get_dataset
-from cxr_jax.datasets.study import SPLITS
+from cxr_jax.config import base_config, override, own_preparation
+from cxr_jax.data.datasets.registry import get_dataset
+from cxr_jax.data.study import SPLITS
+from cxr_jax.data.xray.guards import Guards
 from cxr_jax.encoders.encoder import JOIN
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.evaluation.verdict import beats_blind
-from cxr_jax.experiment.config import base_config, override, own_preparation
-from cxr_jax.experiment.experiment import Experiment, Setup
-from cxr_jax.experiment.system import System
-from cxr_jax.experiment.weights import Weights
+from cxr_jax.experiment import Experiment, Setup
 from cxr_jax.models.decoders import get_system, systems
+from cxr_jax.models.weights import Weights
 from cxr_jax.store import formats, local_weights
 from cxr_jax.store.formats import OWN_VOCABULARY
 from cxr_jax.store.model_file import read_model, write_model
@@ -43,8 +43,8 @@ from cxr_jax.store.scores import (
     read_history,
     set_aside,
 )
+from cxr_jax.system import System
 from cxr_jax.text.vocabulary import Vocabulary
-from cxr_jax.xray.guards import Guards
 
 # All that a run writes, as patterns. A folder that has any of it, and is no run, is left alone.
 _FIRST = (
@@ -95,7 +95,7 @@ class RunFolder:
         finally:
             lock.release()
 
-    def admit(self, config: ConfigDict) -> ConfigDict:
+    def check_resumable(self, config: ConfigDict) -> ConfigDict:
         """The config to train with here. Refuses to mix two experiments, or to replace any file."""
         if not self.has_begun:
             # A run that was stopped as it began has only its first files.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cxr_jax.classifier.classifier import Calibration, Classifier
-from cxr_jax.classifier.decisions import MIN_AUC, MIN_SUPPORT, sigmoid
-from cxr_jax.classifier.views import CASES, KINDS, LATERAL, ViewTests
+from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.decisions import MIN_AUC, MIN_SUPPORT, sigmoid
+from cxr_jax.models.classifier.views import CASES, KINDS, LATERAL, ViewTests
 
 Tensors = Mapping[str, np.ndarray]
 

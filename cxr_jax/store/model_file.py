@@ -12,13 +12,13 @@ from safetensors.numpy import save
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, fingerprint
-from cxr_jax.classifier.attention import Attention
-from cxr_jax.classifier.classifier import Calibration, Classifier
-from cxr_jax.classifier.locator import Locator
-from cxr_jax.classifier.views import ViewTests
 from cxr_jax.encoders.weights import tensors_sha256
-from cxr_jax.experiment.experiment import Experiment
-from cxr_jax.experiment.weights import Weights
+from cxr_jax.experiment import Experiment
+from cxr_jax.models.classifier.attention import Attention
+from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.locator import Locator
+from cxr_jax.models.classifier.views import ViewTests
+from cxr_jax.models.weights import Weights
 from cxr_jax.store.migrations import old_classifier
 
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree, UInt8
 
+from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.encoders.family import FEATURE_DTYPE, Family
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.weights import RANDOM
-from cxr_jax.experiment.system import System
-from cxr_jax.xray.views import MAX_VIEWS
+from cxr_jax.system import System
 
 PROGRAM = "program.jaxexport"
 

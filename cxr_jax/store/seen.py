@@ -13,8 +13,8 @@ from typing import NamedTuple
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import read_json, write_json
-from cxr_jax.datasets.splits import patient_key
-from cxr_jax.features.part import Part
+from cxr_jax.data.splits import patient_key
+from cxr_jax.pipeline.part import Part
 from cxr_jax.store.folder import RunFolder
 
 FILE = "seen.json"

@@ -8,7 +8,7 @@ import flax.struct
 import numpy as np
 from jaxtyping import Float, Int
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
 from cxr_jax.encoders.images import AnyArray, Images
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.text.protocols import Protocol

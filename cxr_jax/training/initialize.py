@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from cxr_jax.compute import devices
+from cxr_jax.base import devices
 from cxr_jax.encoders.images import Images
-from cxr_jax.features.part import Part
 from cxr_jax.models.attention import masked_mean
 from cxr_jax.models.backbone import Backbone, Variables, tail_name
 from cxr_jax.models.captioner import Captioner
+from cxr_jax.pipeline.part import Part
 
 STATISTICS_STUDIES = 1024
 

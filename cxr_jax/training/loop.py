@@ -13,10 +13,10 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from cxr_jax.base import devices
 from cxr_jax.base.console import progress, say
+from cxr_jax.base.cores import cores
 from cxr_jax.base.errors import InputError
-from cxr_jax.compute import devices
-from cxr_jax.compute.cores import cores
 from cxr_jax.models.backbone import Variables
 from cxr_jax.training.batches import Batch
 from cxr_jax.training.checkpoints import Checkpoints

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 
 from cxr_jax.base.console import say
-from cxr_jax.compute.devices import all_devices
+from cxr_jax.base.devices import all_devices
 from cxr_jax.training.loop import Trainer
 from cxr_jax.training.state import State
 

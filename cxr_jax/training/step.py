@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from cxr_jax.compute.devices import exactly, paced
+from cxr_jax.base.devices import exactly, paced
 from cxr_jax.encoders.images import Images
 from cxr_jax.models.backbone import TAIL, Variables
 from cxr_jax.models.captioner import Captioner

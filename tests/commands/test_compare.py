@@ -12,11 +12,11 @@ from invented_reports import entries, report_of
 
 from cxr_jax.base.storage import file_sha256, read_json, write_json, write_text
 from cxr_jax.cli import main
+from cxr_jax.data.tables.rows import format_csv, read_table
 from cxr_jax.evaluation import custom_scores
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.signature import signature
-from cxr_jax.jobs.compare.comparison import compare_runs
-from cxr_jax.tables.rows import format_csv, read_table
+from cxr_jax.reporting.compare.comparison import compare_runs
 from cxr_jax.text.vocabulary import Vocabulary
 
 

@@ -10,8 +10,8 @@ from data_kit import get_protocol
 from invented_reports import entries, report_of
 
 from cxr_jax.cli import main
+from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.tables.rows import format_csv
 from cxr_jax.text.protocols import PROTOCOLS
 from cxr_jax.text.vocabulary import Vocabulary
 
@@ -218,7 +218,7 @@ def test_neither_jax_nor_tensorflow_is_imported(tmp_path):
     path.write_text(json.dumps({k: {"prediction": v, "reference": v} for k, v in TRUE.items()}))
     program = (
         "import sys; from cxr_jax.cli import main; main(sys.argv[1:]);"
-        "import cxr_jax.jobs.compare.comparison;"
+        "import cxr_jax.reporting.compare.comparison;"
         "assert not {'jax', 'tensorflow'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", program, "score", "--predictions", path, "--references", path]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cxr_jax.cli import main
-from cxr_jax.tables.rows import format_csv
+from cxr_jax.data.tables.rows import format_csv
 
 IDS = ["01", "02", "03"]
 TRUE = ["the heart is wide , and wet .", "no nodule is seen here .", "low cardiac output"]

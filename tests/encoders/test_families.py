@@ -12,9 +12,9 @@ from safetensors.numpy import load_file, save_file
 
 import cxr_jax
 from cxr_jax.cli import main
+from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.families.vgg import Small
-from cxr_jax.experiment.config import load_config, override
 from cxr_jax.store import formats
 from cxr_jax.text.vocabulary import Vocabulary
 

@@ -8,10 +8,10 @@ from encoder_kit import assert_close, features
 from safetensors.numpy import load_file
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families.dinov2 import DINOv2
 from cxr_jax.encoders.families.resnet import ResNet50
 from cxr_jax.encoders.family import IMAGENET_MEAN, IMAGENET_STD
-from cxr_jax.experiment.config import load_config, override
 
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 transformers = pytest.importorskip("transformers", reason="needs the `torch` extra")

@@ -7,10 +7,10 @@ from encoder_kit import assert_close, features
 from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.data.xray.pixels import read_pixels
 from cxr_jax.encoders import winograd
 from cxr_jax.encoders.families.vgg import VGG16
 from cxr_jax.encoders.trunk import Trunk
-from cxr_jax.xray.pixels import read_pixels
 
 
 @pytest.fixture

@@ -16,11 +16,11 @@ from safetensors.numpy import save_file
 
 import cxr_jax
 from cxr_jax.cli import main
+from cxr_jax.data.xray.pixels import read_pixels
 from cxr_jax.inference import batch
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
 from cxr_jax.text.vocabulary import Vocabulary
-from cxr_jax.xray.pixels import read_pixels
 
 
 def test_load_reads_an_image_as_training_did(model, studies):

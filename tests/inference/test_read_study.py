@@ -5,8 +5,8 @@ import pytest
 from dicom_files import write_dicom
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.datasets.phantom_drawing import draw_phantom
-from cxr_jax.inference.views import (
+from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.read_study import (
     BLANK,
     CHILD,
     LATERAL_ALONE,
@@ -15,10 +15,10 @@ from cxr_jax.inference.views import (
     UNLIKE,
     read_study,
 )
-from cxr_jax.xray.guards import Guards
-from cxr_jax.xray.pixels import Preparation, to_pixels
-from cxr_jax.xray.reader import read_xray
-from cxr_jax.xray.source import InMemory
+from cxr_jax.data.xray.guards import Guards
+from cxr_jax.data.xray.pixels import Preparation, to_pixels
+from cxr_jax.data.xray.reader import read_xray
+from cxr_jax.data.xray.source import InMemory
 
 PREPARATION = Preparation(64)
 CHEST, OTHER_CHEST = (draw_phantom(index).image.astype(np.float32) for index in (1000, 1001))

@@ -9,7 +9,7 @@ from PIL import Image
 from run_kit import save_phantom
 
 from cxr_jax import InputError
-from cxr_jax.tables.rexrank import read_rexrank
+from cxr_jax.data.tables.rexrank import read_rexrank
 from tools import rexrank_inference
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 from run_kit import contents, save_phantom
 
 import cxr_jax
-from cxr_jax.app.model import ServedModel
-from cxr_jax.app.server import make_app
-from cxr_jax.experiment.experiment import Experiment
+from cxr_jax.experiment import Experiment
+from cxr_jax.inference.app.model import ServedModel
+from cxr_jax.inference.app.server import make_app
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.models.language_model import LanguageModel
 from cxr_jax.reporting.report import MARK, UNSUPPORTED

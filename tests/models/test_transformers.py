@@ -14,8 +14,8 @@ from encoder_kit import save_shards
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors.numpy import load_file, save_file
 
+from cxr_jax.base.devices import cast
 from cxr_jax.base.errors import InputError
-from cxr_jax.compute.devices import cast
 from cxr_jax.models import gpt2
 from cxr_jax.models.decoders import get_system
 from cxr_jax.models.transformer import Size, blank_caches

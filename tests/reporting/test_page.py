@@ -17,17 +17,17 @@ from page_kit import (
 )
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.datasets.study import Study
+from cxr_jax.data.study import Study
+from cxr_jax.decoding.writers.careful_text import careful_prediction
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
-from cxr_jax.jobs.details import choose_pictured, read_details
 from cxr_jax.reporting.case import choose_cases, load_cases, save_cases
 from cxr_jax.reporting.charts import tradeoff_chart, training_charts
+from cxr_jax.reporting.details import choose_pictured, read_details
 from cxr_jax.reporting.passages import generated_passage, passage
 from cxr_jax.reporting.records import attention_record
 from cxr_jax.reporting.report import BLIND_NOTICE
 from cxr_jax.reporting.run_page import PICTURED_STUDIES, render_run_page, thumbnail
 from cxr_jax.text.protocols import PROTOCOLS
-from cxr_jax.writers.careful_text import careful_prediction
 
 
 def spans(record, kind):

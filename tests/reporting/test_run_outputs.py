@@ -20,7 +20,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from cxr_jax.reporting.figures import _fit, _lay_out, draw, save_figure
 from cxr_jax.reporting.summary import format_summary
-from cxr_jax.reporting.tensorboard import write_scalars
+from cxr_jax.training.tensorboard import write_scalars
 
 
 def lettering(report, title="study"):

@@ -11,8 +11,8 @@ import pytest
 from run_kit import ROOT, TINY, command, finish, history, reports, start
 
 from cxr_jax.cli import main
-from cxr_jax.experiment.config import load_config
-from cxr_jax.experiment.experiment import pick
+from cxr_jax.config import load_config
+from cxr_jax.experiment import pick
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.training.step import Stepper, Training
 

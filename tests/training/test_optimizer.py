@@ -7,10 +7,10 @@ import optax
 import pytest
 from decoder_kit import FINDINGS, TOKENS, WORDS
 
+from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families.vgg import Small
 from cxr_jax.encoders.images import Images
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.experiment.experiment import pick
+from cxr_jax.experiment import pick
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
 from cxr_jax.training.batches import Batch

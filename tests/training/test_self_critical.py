@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from run_kit import SETTINGS
 
-from cxr_jax.compute import devices
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.jobs.fitting import fit, make_trainer
+from cxr_jax.base import devices
+from cxr_jax.config import load_config, override
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.training.fitting import fit, make_trainer
 
 REWARD = {"train.cider_reward": "0", "train.rewards": "bleu_4"}
 

@@ -12,14 +12,14 @@ from run_kit import SETTINGS, TINY, command, contents, history, refusal, reports
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.cli import main
+from cxr_jax.config import load_config, override
+from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.encoder import make_encoder
-from cxr_jax.experiment.config import load_config, override
-from cxr_jax.features.prepare import prepare
-from cxr_jax.features.store import FeatureStore
-from cxr_jax.jobs.fitting import fit
+from cxr_jax.pipeline.prepare import prepare
+from cxr_jax.pipeline.store import FeatureStore
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.training.fitting import fit
 from cxr_jax.training.loop import Trainer
-from cxr_jax.xray.pixels import Preparation
 from tools import top_ops
 
 

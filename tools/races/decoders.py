@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from flax.traverse_util import flatten_dict
 
-from cxr_jax.compute import cpu, devices
+from cxr_jax.base import cpu, devices
+from cxr_jax.config import base_config, override
 from cxr_jax.encoders.images import Images
-from cxr_jax.experiment.config import base_config, override
-from cxr_jax.experiment.experiment import Experiment, pick
+from cxr_jax.experiment import Experiment, pick
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.text.vocabulary import EOS, SPECIALS, Vocabulary
 from cxr_jax.training.batches import Batch, bucket_lengths, plan_batches

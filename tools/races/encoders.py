@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
+from cxr_jax.base import devices
 from cxr_jax.base.storage import write_json
-from cxr_jax.compute import devices
 from cxr_jax.encoders.families.dinov2 import DINOv2
 from cxr_jax.encoders.families.vgg import VGG16
 from cxr_jax.encoders.family import IMAGENET_MEAN, IMAGENET_STD

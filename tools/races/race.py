@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import torch
 
-from cxr_jax.compute.cores import cores
+from cxr_jax.base.cores import cores
 from tools.twins.form import Form
 
 Runner = Callable[[], object]  # returns once its work is done

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 import torch._dynamo
 
-from cxr_jax.compute.cores import cores
+from cxr_jax.base.cores import cores
 
 torch._dynamo.config.recompile_limit = 64  # past it, PyTorch would fall back to eager
 

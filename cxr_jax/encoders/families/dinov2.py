@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from cxr_jax.base.devices import takes_fast_paths
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.products import Dense, einsum
 from cxr_jax.base.storage import read_json
-from cxr_jax.compute.devices import takes_fast_paths
-from cxr_jax.compute.products import Dense, einsum
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import (
     IMAGENET_MEAN,

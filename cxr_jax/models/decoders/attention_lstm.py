@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from cxr_jax.compute.products import Dense
+from cxr_jax.base.products import Dense
 from cxr_jax.models import cells
 from cxr_jax.models.attention import RegionScores, WeightedSum, additive_scores, masked_softmax
 from cxr_jax.models.cells import Gates, Hidden, Linear, State

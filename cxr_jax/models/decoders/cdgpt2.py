@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import PyTree
 
-from cxr_jax.compute.products import Dense
+from cxr_jax.base.products import Dense
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.models import gpt2
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cxr_jax.compute.products import Dense
+from cxr_jax.base.products import Dense
 from cxr_jax.encoders.grids import resample
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.models.decoder import (
@@ -177,12 +177,14 @@ class LanguageModelDecoder(Decoder):
         return state, self.llama.logits(x, memory.head)[:, 0], None
 
     @classmethod
-    def spelling(cls, options: Mapping[str, Any]) -> Subwords:
+    def tokenizer(cls, options: Mapping[str, Any]) -> Subwords:
         tokenizer = cls.language_model(options).tokenizer
         return Subwords(tokenizer=tokenizer, max_tokens=options["max_tokens"])
 
     @nn.nowrap
-    def spell_context(self, texts: Mapping[str, Sequence[str]]) -> Int[np.ndarray, "batch length"]:
+    def tokenize_context(
+        self, texts: Mapping[str, Sequence[str]]
+    ) -> Int[np.ndarray, "batch length"]:
         """Each kind of context has its own room, and loses its end if it needs more."""
         parts = []
         for kind, each in sorted(texts.items(), reverse=True):

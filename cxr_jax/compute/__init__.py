@@ -1,1 +1,0 @@
-"""Devices, cores, and the settings and products that make a CPU fast."""

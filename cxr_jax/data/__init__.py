@@ -1,0 +1,1 @@
+"""Where studies come from: tables, X-ray files, datasets and their splits."""

@@ -1,0 +1,94 @@
+"""What a study may come with beside its images: its indication, and the patient's prior study."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Self
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.datasets import custom_context
+from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.rows import MAX_CELL, Row
+from cxr_jax.data.xray.files import table_path
+from cxr_jax.data.xray.source import Source
+from cxr_jax.data.xray.views import MAX_VIEWS
+from cxr_jax.text.sections import indication_cell, one_section
+
+
+def _of_prior(*things: str) -> tuple[str, ...]:
+    priors = "prior", "previous", "prev", "comparison", "prior study", "previous study"
+    return tuple(f"{prior} {thing}" for thing in things for prior in priors)
+
+
+_OF_TRAINING = custom_context.COLUMNS
+# The other headings that these columns of a table of studies go by.
+COLUMNS = {
+    "indication": (*_OF_TRAINING["indication"], *_OF_TRAINING["history"], "context"),
+    "prior_images": _of_prior(
+        *("image", "images", "image path", "image file", "path", "file", "frontal", "frontal image")
+    ),
+    "prior_lateral": _of_prior("lateral", "lateral image"),
+    "prior_report": _of_prior("report", "report text", "text", "findings", "impression"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Context:
+    """Its texts may name the patient, so they go to the model and nowhere else."""
+
+    indication: str = dataclasses.field(default="", repr=False)
+    prior_images: tuple[Source, ...] = dataclasses.field(default=(), repr=False)
+    prior_report: str = dataclasses.field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.prior_images) > MAX_VIEWS:
+            raise InputError(
+                f"the prior study has {len(self.prior_images)} images; give one or two"
+            )
+        for name in "indication", "prior_report":
+            if len(getattr(self, name)) > MAX_CELL:
+                raise InputError(f"{name} is over the limit of {MAX_CELL:,} characters")
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """Those that it has, as `data.context` names them."""
+        given = {"indication": self.indication, "prior": self.prior_images or self.prior_report}
+        return tuple(kind for kind in given if given[kind])
+
+    def only(self, kinds: Collection[str]) -> Self:
+        indication = self.indication if "indication" in kinds else ""
+        return dataclasses.replace(
+            self if "prior" in kinds else type(self)(), indication=indication
+        )
+
+    def texts(self, section: str) -> tuple[str, str]:
+        """The indication and the prior report, cut as they were in training on this section."""
+        prior = one_section(self.prior_report, section) or one_section(self.prior_report, "both")
+        return " ".join(indication_cell(self.indication).split()), " ".join(prior.split())
+
+
+NO_CONTEXT = Context()
+
+
+def context_of_rows(table: Path, id_: str, rows: Sequence[Row]) -> Context:
+    """A study's rows may each repeat a cell, or leave it to one of them."""
+
+    def cells(*columns: str) -> list[str]:
+        found = (or_blank(row.get(column, "")) for column in columns for row in rows)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def text(column: str) -> str:
+        if len(cells(column)) > 1:
+            raise InputError(f"its rows differ in {column}")
+        return "".join(cells(column))
+
+    names = (
+        name.strip() for cell in cells("prior_images", "prior_lateral") for name in cell.split(";")
+    )
+    files = dict.fromkeys(table_path(table, name) for name in names if name)
+    try:
+        return Context(
+            indication=text("indication"), prior_images=(*files,), prior_report=text("prior_report")
+        )
+    except InputError as error:
+        raise InputError(f"{table}: study {id_[:60]}: {error}") from error

@@ -1,0 +1,90 @@
+"""Reads when studies were taken, from dates as people save them. It never guesses."""
+
+import contextlib
+import datetime
+import functools
+import re
+from collections.abc import Sequence
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.study import Order
+
+_CLOCK = re.compile(
+    r"(?:^|[T, ]+)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|[+-][\d:]+)?$",
+    re.IGNORECASE,
+)
+_DIGITS = re.compile(r"(\d{8})(\d{6})?(?:\.\d+)?")  # 20240131, and perhaps 143000
+_SERIAL = re.compile(
+    r"\d{5}(\.\d+)?"
+)  # a date in a spreadsheet's cell that is formatted as a number
+_SERIAL_ZERO = datetime.date(1899, 12, 30).toordinal()
+_EITHER_WAY = re.compile(r"\d\d? \d\d? (\d\d){1,2}")
+_ONE_WAY = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
+_PLACEHOLDER = datetime.date(1901, 1, 1).toordinal()  # anonymisers write days up to this one
+
+
+def read_dates(dates: Sequence[str], times: Sequence[str]) -> list[Order]:
+    """A column of dates, and one of times that may be blank. A cell that is no date gives ().
+
+    It raises InputError if the column as a whole does not say which of 3/4/2024 is the month.
+    """
+    parts = [_day_and_time(cell) for cell in dates]
+    days = _days({day for day, _ in parts})
+    orders: list[Order] = []
+    for (day, own), cell in zip(parts, times, strict=True):
+        time = own or _time(cell)  # midnight is what a spreadsheet adds to a date
+        orders.append(() if days[day] <= _PLACEHOLDER else (days[day], time)[: 1 + bool(time)])
+    return orders
+
+
+def _day_and_time(cell: str) -> tuple[str, float]:
+    """The day's numbers and words with spaces between them, and the time as `_time` gives it."""
+    if match := _DIGITS.fullmatch(cell):
+        return f"{cell[:4]} {cell[4:6]} {cell[6:8]}", float(match[2] or 0)
+    if _SERIAL.fullmatch(cell):
+        moment = datetime.datetime.fromordinal(_SERIAL_ZERO) + datetime.timedelta(float(cell))
+        return f"{moment:%Y %m %d}", float(f"{moment:%H%M%S}")
+    clock = _CLOCK.search(cell)
+    day = cell[: clock.start()] if clock else cell
+    day = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", day)
+    return " ".join(re.findall(r"\d+|[^\W\d]+", day)), _time(clock[0]) if clock else 0
+
+
+def _time(cell: str) -> float:
+    """143000 for half past two, as MIMIC-CXR has it, and 0 if it is not known."""
+    if not (clock := _CLOCK.search(cell)):
+        return float(cell) if re.fullmatch(r"\d{1,6}(\.\d+)?", cell) else 0
+    hour = int(clock[1]) % 12 + 12 * (clock[4].lower() == "p") if clock[4] else int(clock[1])
+    return hour * 10_000 + int(clock[2]) * 100 + float(clock[3] or 0)
+
+
+def _days(texts: set[str]) -> dict[str, int]:
+    """The number of each day, or 0."""
+    open_ = sorted(filter(_EITHER_WAY.fullmatch, texts))
+    days = {text: _day(text, *_ONE_WAY) for text in texts.difference(open_)}
+
+    def read(*formats: str) -> tuple[int, ...]:
+        return tuple(_day(text, *formats) for text in open_)
+
+    day_first, month_first = read("%d %m %Y", "%d %m %y"), read("%m %d %Y", "%m %d %y")
+    dates = [one or other for one, other in zip(day_first, month_first, strict=True)]
+    if not any(dates):
+        return days | dict.fromkeys(open_, 0)
+    # A spreadsheet converts the dates that fit its own country, the wrong way round, and no others.
+    if any(days.values()):
+        raise InputError("it mixes ways of writing dates")
+    fitting = {way for way in (day_first, month_first) if way.count(0) == dates.count(0)}
+    if len(fitting) != 1:
+        raise InputError("its dates do not show whether the day or the month comes first")
+    [way], year_first = fitting, read("%y %m %d")
+    if all(year_first) and max(year_first) - min(year_first) < max(way) - min(way):
+        raise InputError("its dates do not show whether the year comes first or last")
+    return days | dict(zip(open_, way, strict=True))
+
+
+@functools.lru_cache(maxsize=2**16)
+def _day(text: str, *formats: str) -> int:
+    for each in formats:
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.strptime(text, each).toordinal()
+    return 0

@@ -1,0 +1,148 @@
+"""MIMIC-CXR-JPG as PhysioNet ships it, or in R2Gen's layout.
+
+Its `-chexpert.csv` labels the impression, so it is no truth for the findings, and is not read.
+"""
+
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from cxr_jax.base import console
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.datasets import r2gen
+from cxr_jax.data.datasets.archives import is_archive, unpack
+from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.datasets.dates import read_dates
+from cxr_jax.data.datasets.records import Record
+from cxr_jax.data.splits import split_name
+from cxr_jax.data.study import Order
+from cxr_jax.data.tables.rows import iter_table
+from cxr_jax.findings.names import OBSERVATIONS
+from cxr_jax.text.sections import indication_in, parse_sections, section_text
+
+REPORTS = "mimic-cxr-reports"
+_IDS = ("study_id", "subject_id")
+
+Listing = dict[tuple[str, str], tuple[str, list[str]]]  # patient, study -> split, image names
+
+
+def read(where: Source) -> Iterator[Record]:
+    source, section = where.path, where.section
+    if source.suffix.lower() == ".json":
+        return r2gen.read(source, section)
+    if is_archive(source):
+        source = unpack(source)
+    folder = source if source.is_dir() else source.parent
+    for depth in ("", "*/", "*/*/"):  # a download nests it: mimic-cxr-jpg/2.0.0/
+        if split_table := _table(folder, "split", depth):
+            return _read_official(split_table, section)
+        if annotation := min(folder.glob(f"{depth}*annotation*.json"), default=None):
+            return r2gen.read(annotation, section)
+    raise InputError(
+        f"{folder}: not MIMIC-CXR-JPG. Expected mimic-cxr-2.0.0-split.csv.gz beside files/, "
+        "or R2Gen's annotation.json"
+    )
+
+
+def _read_official(split_table: Path, section: str) -> Iterator[Record]:
+    root = split_table.parent
+    listing = _read_listing(split_table)
+    reports = _find_reports(root, listing)
+    views, orders = _read_metadata(root)
+    unordered = f"{root}: its metadata gives no StudyDate such as 21800506"
+    if views and (lacking := sum(n not in views for _, names in listing.values() for n in names)):
+        console.warn(f"{root}: {lacking:,} images are not in the metadata, so have no known view")
+    for patient, study in console.progress(listing, "reading reports", unit=" studies"):
+        split, images = listing[patient, study]
+        place = _place(patient, study)
+        try:
+            text = (reports / f"{place}.txt").read_text(encoding="utf-8-sig", errors="replace")
+            report, indication = section_text(*parse_sections(text), section), indication_in(text)
+        except FileNotFoundError:
+            report, indication = None, ""
+        yield Record(
+            id=f"s{study}",
+            patient=sys.intern(f"p{patient}"),
+            images={root / f"{place}/{name}.jpg": views.get(name, "") for name in images},
+            report=report,
+            split=split,
+            indication=indication,
+            order=min(filter(None, map(orders.get, images)), default=()),  # ids say nothing of it
+            unordered=unordered,
+        )
+
+
+def _place(patient: str, study: str) -> str:
+    return f"files/p{patient[:2]}/p{patient}/s{study}"
+
+
+def _table(folder: Path, name: str, depth: str = "") -> Path | None:
+    tables = folder.glob(f"{depth}mimic-cxr-*-{name}.*")
+    return min((p for p in tables if p.name.lower().endswith((".csv", ".csv.gz"))), default=None)
+
+
+def _read_listing(table: Path) -> Listing:
+    listing: Listing = {}
+    for line, row in iter_table(table, ("dicom_id", *_IDS, "split"), ids=_IDS):
+        if odd := [name for name in _IDS if not re.fullmatch("[0-9]+", row[name])]:
+            raise InputError(f"{table}, line {line}: {odd[0]} {row[odd[0]]!r} is not a number")
+        if not (split := split_name(row["split"])):
+            raise InputError(f"{table}, line {line}: unknown split {row['split']!r}")
+        first, images = listing.setdefault((row["subject_id"], row["study_id"]), (split, []))
+        if first != split:
+            raise InputError(f"{table}, line {line}: the study is in both {first} and {split}")
+        images.append(sys.intern(row["dicom_id"]))  # one string for the tables and the path
+    if not listing:
+        raise InputError(f"{table}: lists no study")
+    return listing
+
+
+def _find_reports(root: Path, listing: Listing) -> Path:
+    """The folder whose files/ holds the reports."""
+    folders = [root, root / REPORTS, root.parent / REPORTS, *root.glob("../../mimic-cxr/*/")]
+    archives = (unpack(path) for f in folders if (path := f / f"{REPORTS}.zip").is_file())
+    for folder in itertools.chain(folders, archives):
+        if (folder / "files").is_dir() and any(
+            (folder / f"{_place(*key)}.txt").is_file() for key in listing
+        ):
+            return folder
+    raise InputError(
+        f"{root}: the reports are missing. They are a separate download: take {REPORTS}.zip from "
+        "PhysioNet's MIMIC-CXR (not MIMIC-CXR-JPG) and put it in this folder"
+    )
+
+
+def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
+    """Each image's view, and when it was taken."""
+    if not (table := _table(root, "metadata")):
+        console.warn(
+            f"{root}: mimic-cxr-2.0.0-metadata.csv.gz is missing, so views are chosen by file name"
+        )
+        return {}, {}
+    views, dates, times = {}, {}, {}
+    for _, row in iter_table(table, ("dicom_id", "ViewPosition"), ("StudyDate", "StudyTime")):
+        name = sys.intern(row["dicom_id"])
+        views[name] = sys.intern(row["ViewPosition"])
+        dates[name], times[name] = sys.intern(row.get("StudyDate", "")), row.get("StudyTime", "")
+    try:
+        return views, dict(
+            zip(views, read_dates([*dates.values()], [*times.values()]), strict=True)
+        )
+    except InputError:  # saved again by a spreadsheet. Only a run with priors needs to hear of it
+        return views, {}
+
+
+DATASET = Dataset(
+    name="mimic_cxr",
+    licence="Credentialed: PhysioNet's data use agreement",
+    records=read,
+    finding_names=OBSERVATIONS,
+    equalized=True,
+    protocol_limits={
+        "report": {"min_count": 10, "max_tokens": 150},
+        "paper": {"min_count": 10},
+        "r2gen": {"min_count": 10, "max_tokens": 99, "wrapped": True},
+    },
+)

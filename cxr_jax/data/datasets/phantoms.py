@@ -1,0 +1,48 @@
+"""Drawn phantoms as a source, saved as PNGs so that they take the path of real images."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.base.storage import atomic, cache_dir, fingerprint
+from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.datasets.phantom_drawing import Phantom, draw_phantom, draw_visits, phantom_id
+from cxr_jax.data.datasets.records import Record
+
+MAX_PHANTOMS = 100_000
+
+
+def read(where: Source) -> Iterator[Record]:
+    count = where.phantoms
+    if not 0 < count <= MAX_PHANTOMS:
+        raise InputError(f"the number of phantoms must be 1 to {MAX_PHANTOMS:,}, not {count}")
+    folder = cache_dir("phantoms")
+    for index, phantom in enumerate(_draw(count, where.visits)):
+        name, visit = phantom_id(index), index % where.visits
+        pixels = np.round(phantom.image * 255).astype(np.uint8)
+        # Named by content, so a changed drawing never meets an old file.
+        path = folder / f"{name}-{fingerprint(pixels.tobytes().hex())}.png"
+        if not path.exists():
+            with atomic(path) as partial:
+                Image.fromarray(pixels).save(partial, "PNG")
+        yield Record(
+            id=name,
+            patient=phantom_id(index - visit),
+            images={path: "PA"},
+            report=phantom.report,
+            labels=phantom.labels,
+            order=(visit,),
+        )
+
+
+def _draw(count: int, visits: int) -> Iterator[Phantom]:
+    if visits == 1:
+        yield from map(draw_phantom, range(count))
+    else:
+        for first in range(0, count, visits):
+            yield from draw_visits(first, min(visits, count - first))
+
+
+DATASET = Dataset(name="phantoms", records=read, licence="Apache-2.0, as the code", synthetic=True)

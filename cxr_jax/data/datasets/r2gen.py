@@ -1,0 +1,35 @@
+"""R2Gen's layout of either dataset: `annotation.json`, and `images/` beside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.datasets.records import Record
+from cxr_jax.data.splits import read_split_file, study_id
+
+
+def read(annotation: Path, section: str) -> Iterator[Record]:
+    if section != "findings":
+        raise InputError(f"{annotation}: R2Gen's layout holds findings only, not {section!r}")
+    folder = annotation.parent / "images"
+    records: dict[str, Record] = {}
+    for split, entries in read_split_file(annotation).items():
+        for entry in entries:
+            name, report, paths = study_id(entry), entry.get("report"), entry.get("image_path")
+            paths = [paths] if isinstance(paths, str) else paths
+            if not (isinstance(report, str) and isinstance(paths, list)):
+                raise InputError(
+                    f'{annotation}: {entry["id"]} needs a "report" and an "image_path"'
+                )
+            earlier = records.get(name)  # MIMIC-CXR has an entry for each image of a study
+            if earlier and earlier.split != split:
+                raise InputError(f"{annotation}: {name} is in both {earlier.split} and {split}")
+            images = {folder / str(path): "" for path in paths}
+            records[name] = Record(
+                id=name,
+                patient=f"p{entry['subject_id']}" if "subject_id" in entry else name,
+                images={**earlier.images, **images} if earlier else images,
+                report=report.strip(),
+                split=split,
+            )
+    return iter(records.values())

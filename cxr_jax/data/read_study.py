@@ -1,0 +1,261 @@
+"""A study's images, each read once, and what the guards make of them: set right, or withheld."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from cxr_jax.base.cores import cores
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.xray.guards import ADULT_AGE, UPRIGHT, Guards, Pose
+from cxr_jax.data.xray.header import FRONTAL, LATERAL, Header
+from cxr_jax.data.xray.levels import Grey, invert
+from cxr_jax.data.xray.memory import by_bands
+from cxr_jax.data.xray.pixels import Pixels, Preparation, is_blank
+from cxr_jax.data.xray.projection import shows_two_lungs
+from cxr_jax.data.xray.reader import Xray, use_xray
+from cxr_jax.data.xray.source import InMemory, Source, as_text, short_name
+
+__all__ = ["READERS", "ReadStudy", "Status", "View", "add_context", "as_text", "read_study"]
+
+READERS = min(4, cores())  # threads
+PREVIEW_SIZE = 1024
+MIN_SIDE = 64  # pixels, or three quarters of what the model reads if that is less
+
+BLANK = "The image is blank."
+UNLIKE = "The image is unlike the chest X-rays that the model was trained on."
+TWO_PATIENTS = "The DICOM headers of the two images are of different patients."
+TWO_STUDIES = "The DICOM headers of the two images are of different examinations."
+LATERAL_ALONE = "Only a lateral view was read, and the model relies on a frontal one."
+TWO_FRONTALS = "Two frontal views were read together, so this report may not hold for each."
+CHILD = "The DICOM header says that the patient is a child, and the model was trained on adults."
+
+Status = Literal["ok", "corrected", "withheld"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class View:
+    name: str
+    source: Source = dataclasses.field(repr=False)  # as it was given
+    header: Header
+    pixels: Pixels
+    preview: UInt8[np.ndarray, "height width"]  # if asked for, in the film's shape and contrast
+    warnings: tuple[str, ...]
+    cause: str = ""  # why it allows no report, if it does not
+    corrected: bool = False
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class ReadStudy:
+    views: tuple[View, ...]  # for the model, set right; if withheld, as they were, to be shown
+    status: Status
+    warnings: tuple[str, ...]  # sentences, among them the cause of withholding
+    remarks: tuple[str, ...] = ()  # sentences for the report's own text
+    errors: tuple[str, ...] = ()  # a message for each file that could not be read
+    cause: str = ""  # why it is withheld, or would be if the guards acted. It names no file
+    context: Context = NO_CONTEXT  # whose texts the model is given
+    prior: "ReadStudy | None" = None
+
+    @property
+    def would_withhold(self) -> bool:
+        return bool(self.cause)
+
+
+def read_study(
+    sources: Sequence[Source],
+    preparation: Preparation,
+    guards: Guards | None,
+    *,
+    previews: bool = False,
+    act: bool = True,
+    strict: bool = True,
+) -> ReadStudy:
+    """Without `act`, no view is corrected, left out or withheld, and each doubt is a warning.
+
+    A file that cannot be read raises InputError. Without `strict`, it does so only if none can.
+    """
+    views, errors, unread = [], [], []
+    for source in sources:
+        try:
+            views.append(_read_view(source, preparation, guards, previews, act))
+        except InputError as error:
+            if strict:
+                raise
+            errors.append(as_text(str(error)))
+            unread.append(_unreadable(source, errors[-1]))
+    if not views:
+        raise InputError("\n".join(errors) or "a study needs at least one image")
+
+    used = [view for view in views if not view.cause]
+    cause = "" if used else " ".join(dict.fromkeys(view.cause for view in views))
+    mismatch = _mismatch(views)
+    if mismatch == TWO_PATIENTS:
+        cause = mismatch
+    if cause:  # the views are shown as they came
+        views = [
+            _read_view(v.source, preparation, guards, previews, act=False) if v.corrected else v
+            for v in views
+        ]
+    if cause or not act:
+        used = views
+
+    warnings = [*unread, *(warning for view in views for warning in view.warnings)]
+    warnings += [f"{view.name}: It was left out." for view in views if view not in used]
+    if mismatch:
+        warnings.append(f"{' and '.join(view.name for view in views)}: {mismatch}")
+    status: Status = "corrected" if any(view.corrected for view in used) else "ok"
+    if act and cause:
+        status = "withheld"
+    return ReadStudy(
+        views=tuple(used),
+        status=status,
+        warnings=tuple(warnings),
+        remarks=() if status == "withheld" else tuple(_remarks(used, guards)),
+        errors=tuple(errors),
+        cause=cause,
+    )
+
+
+def add_context(
+    study: ReadStudy, context: Context, read: Callable[[Sequence[Source]], ReadStudy], strict: bool
+) -> ReadStudy:
+    """Reads the prior images too. Without `strict`, a prior that is refused is left out."""
+    if not context.prior_images or study.status == "withheld":
+        return dataclasses.replace(study, context=context)
+    try:
+        prior = read(context.prior_images)
+    except InputError as error:
+        if strict:
+            raise
+        warning = "The prior images could not be read, and were left out."
+        return _remarked(study, [warning], str(error).splitlines(), context=context)
+    if refusal := _refusal(prior, study):
+        if strict:
+            raise InputError(refusal)
+        warning = f"{refusal}, so the prior study and its report were left out."
+        return _remarked(study, [warning], [refusal], context=context.only(["indication"]))
+    warnings = [f"Prior image {each}" for each in prior.warnings]
+    if prior.status == "withheld":
+        warnings.append("The prior images were left out.")
+    return _remarked(study, warnings, prior.errors, context=context, prior=prior)
+
+
+def _refusal(prior: ReadStudy, study: ReadStudy) -> str:
+    for old, new in itertools.product(prior.views, study.views):
+        said = f"{old.name}: Its DICOM header says that this prior image is"
+        if old.header.is_of_another_patient(new.header):
+            return f"{said} of another patient than {new.name}"
+        if old.header.is_later(new.header):
+            return f"{said} later than {new.name}"
+    return ""
+
+
+def _remarked(
+    study: ReadStudy, warnings: Sequence[str], errors: Sequence[str], **changes: Any
+) -> ReadStudy:
+    return dataclasses.replace(
+        study, warnings=(*study.warnings, *warnings), errors=(*study.errors, *errors), **changes
+    )
+
+
+def _read_view(
+    source: Source, preparation: Preparation, guards: Guards | None, preview: bool, act: bool
+) -> View:
+    def judge(xray: Xray) -> View:
+        image, pixels = xray.image, preparation.pixels(xray.image)
+        pose = guards.pose(pixels) if guards else UPRIGHT
+        fault = _fault(xray, pixels, pose)
+        said = [f"A DICOM header says that {doubt}." for doubt in xray.header.doubts]
+        cause = said[0] if xray.header.is_document or xray.header.not_a_chest else fault
+        doubts = [*(f"{note[0].upper()}{note[1:]}." for note in xray.notes), *said]
+        corrected = False
+        if fault:
+            doubts.append(fault)
+        elif pose and pose != UPRIGHT and not cause:
+            if corrected := act:
+                image = np.rot90(invert(image) if pose.negative else image, pose.turns)
+                pixels = preparation.pixels(image)
+            doubts.append(_describe(pose, corrected))
+        name = short_name(xray.source)
+        return View(
+            name=name,
+            source=source,
+            header=xray.header,
+            pixels=pixels,
+            preview=_preview(preparation.visible(image)) if preview else pixels,
+            warnings=tuple(f"{name}: {doubt}" for doubt in doubts),
+            cause=cause,
+            corrected=corrected,
+        )
+
+    return use_xray(source, judge)
+
+
+def _fault(xray: Xray, pixels: Pixels, pose: Pose | None) -> str:
+    """Why the pixels allow no report, if they do not."""
+    height, width = xray.image.shape
+    if min(height, width) < min(MIN_SIDE, len(pixels) * 3 // 4):
+        return f"The image is too small to read, at {width} by {height} pixels."
+    return BLANK if is_blank(pixels) else "" if pose else UNLIKE
+
+
+def _describe(pose: Pose, corrected: bool) -> str:
+    turned = ["", "on its side", "upside down", "on its side"][pose.turns]
+    wrong = " and ".join(filter(None, [turned, "a negative" * pose.negative]))
+    if corrected:
+        return f"The image was {wrong}, and was set right before it was read."
+    return f"The image seems to be {wrong}."
+
+
+def _mismatch(views: Sequence[View]) -> str:
+    first, last = views[0].header, views[-1].header
+    if first.is_of_another_patient(last):
+        return TWO_PATIENTS
+    return TWO_STUDIES if first.is_of_another_study(last) else ""
+
+
+def _remarks(views: Sequence[View], guards: Guards | None) -> Iterator[str]:
+    projections = [_projection(view, guards) for view in views]
+    if set(projections) == {LATERAL}:
+        yield LATERAL_ALONE
+    if projections == [FRONTAL, FRONTAL] and not _are_one_image(views):
+        yield TWO_FRONTALS
+    ages = [view.header.age for view in views if view.header.age is not None]
+    if ages and min(ages) < ADULT_AGE and not (guards and guards.knows_children):
+        yield CHILD
+
+
+def _projection(view: View, guards: Guards | None) -> str:
+    """Nothing, unless the signs agree. Only a header that says lateral is believed by itself."""
+    if view.header.view == LATERAL:
+        return LATERAL
+    if view.cause:
+        return ""
+    like_laterals = guards.resembles_laterals(view.pixels) if guards else None
+    if shows_two_lungs(view.pixels):
+        return "" if like_laterals else FRONTAL
+    return "" if like_laterals is None else LATERAL if like_laterals else FRONTAL
+
+
+def _are_one_image(views: Sequence[View]) -> bool:
+    return len(views) == 2 and np.array_equal(views[0].pixels, views[1].pixels)
+
+
+def _unreadable(source: Source, message: str) -> str:
+    if not isinstance(source, str | os.PathLike | InMemory):
+        return f"An image could not be read, and was left out ({message})."
+    cause = message.removeprefix(as_text(f"{source}: "))
+    return f"{short_name(source)}: It could not be read, and was left out ({cause})."
+
+
+def _preview(image: Grey) -> UInt8[np.ndarray, "height width"]:
+    levels = by_bands(lambda rows: np.rint(image[rows] * 255).astype(np.uint8), *image.shape)
+    picture = Image.fromarray(levels)
+    picture.thumbnail((PREVIEW_SIZE, PREVIEW_SIZE))
+    return np.asarray(picture)

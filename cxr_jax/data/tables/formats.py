@@ -1,0 +1,216 @@
+"""Turns delimited text, a workbook or JSON into headings and rows, and finds the header."""
+
+import csv
+import dataclasses
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from cxr_jax.base.console import warn
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.tables.text_files import check_size, parse_json, read_text
+
+HEADER_SEARCH = 30  # lines: a title may stand above the header
+SEPARATORS = ",;\t|"
+MAX_SHEET_ROWS = 2**20  # Excel's own limit
+ABSENT = object()  # the cell of a key that a JSON record lacks
+_REFUSED = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".pkl", ".pickle", ".zip")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+Rows = Iterator[tuple[int, list[Any]]]  # each with its line; in JSON, its record number
+Rating = Callable[[Sequence[str]], int]  # how much a row looks like the header; 0 if not at all
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    headings: list[str]
+    rows: Rows
+    text: str | None = None  # the whole file, if it is delimited text
+    unit: str = "line"  # what the rows' numbers count
+
+
+def read_grid(path: Path, rate: Rating, keys: Sequence[str], exact: bool = False) -> Grid:
+    """`keys` name the two columns of JSON's {id: text}. `exact` trusts every quote."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _REFUSED:
+        raise InputError(f"{suffix} files are not read; save it as CSV or .xlsx")
+    if suffix in (".xlsx", ".xlsm"):
+        return _workbook(path, rate)
+    text = read_text(path)
+    if suffix == ".json":
+        return _records(list(enumerate(_json_records(parse_json(text), rate, keys), 1)), keys)
+    if suffix in (".jsonl", ".ndjson"):
+        return _records(list(_json_lines(text)), keys)
+    return _delimited(text, rate, exact)
+
+
+def lines(text: str) -> Iterator[str]:
+    """With their ends. Unlike `splitlines`, it breaks at CR and LF alone, and copies lazily."""
+    return (line[0] for line in _LINE.finditer(text))
+
+
+def fold(heading: str) -> str:
+    return re.sub(r"[\s_#.\ufeff-]+", "", heading).casefold()
+
+
+def _merit(cells: Sequence[str], rate: Rating) -> tuple[int, int]:
+    """Of rows that name as many columns, one with a lone cell is more likely a title."""
+    return rate(cells), min(2, sum(bool(cell.strip()) for cell in cells))
+
+
+def _delimited(text: str, rate: Rating, exact: bool) -> Grid:
+    if not text.strip():
+        raise InputError("the file is empty")
+    if text.count("\0", 0, 100) > 20:
+        raise InputError("not text, or UTF-16 with no byte-order mark; save it as UTF-8")
+    candidates = [
+        (index, mark, next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True)))
+        for index, line in enumerate(itertools.islice(lines(text), HEADER_SEARCH))
+        for mark in SEPARATORS
+    ]
+    index, separator, headings = max(candidates, key=lambda each: _merit(each[2], rate))
+    body = itertools.islice(lines(text), index + 1, None)
+    return Grid(headings, delimited_rows(body, separator, len(headings), index + 2, exact), text)
+
+
+def delimited_rows(
+    body: Iterable[str], separator: str, width: int, number: int, exact: bool = False
+) -> Rows:
+    """The rows of `body`, whose first line is line `number` of the file."""
+    raw: list[str] = []  # the lines of the current row
+
+    def feed() -> Iterator[str]:
+        for line in body:
+            raw.append(line)
+            yield re.sub(r'"[ ]+(?=[\r\n]*$)', '"', line) if _ends_padded(raw) else line
+
+    try:
+        for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
+            if any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"line {number} has {len(cells)} cells, not {width}; give each column a "
+                    f"heading, and put quotes around text that holds {separator!r}"
+                )
+            if len(raw) > 1 and not exact and _swallows_rows(raw, separator, width):
+                raise InputError(
+                    f"line {number}: a quote opens here and runs to line {number + len(raw) - 1}, "
+                    "over what look like other rows; close it, or if that is one text, put "
+                    "quotes around every cell of its row"
+                )
+            yield number, cells
+            number += len(raw)
+            raw.clear()
+    except csv.Error as error:
+        raise InputError(f"line {number}: {error}; check its quotes") from error
+
+
+def _ends_padded(raw: Sequence[str]) -> bool:
+    """Whether spaces follow the row's closing quote, which the strict reader would refuse."""
+    padded = raw[-1].rstrip("\r\n").endswith(" ") and raw[-1].rstrip().endswith('"')
+    return padded and sum(line.count('"') for line in raw) % 2 == 0
+
+
+def _swallows_rows(raw: Sequence[str], separator: str, width: int) -> bool:
+    """Whether each line of a quoted text would be a row by itself, as after a stray quote."""
+    if width < 2 or (raw[0].startswith('"') and raw[-1].rstrip().endswith('"')):
+        return False  # whoever quotes every cell has also escaped the quotes
+
+    def is_row(line: str) -> bool:  # in prose, a space follows a comma
+        cells = re.split(rf"{re.escape(separator)}(?! )", line.rstrip("\r\n"))
+        named = any(re.fullmatch(r"\S+", cell) for cell in (cells[0], cells[-1]))
+        return len(cells) >= width and named and (width > 2 or all(cells))
+
+    return all(is_row(line) for line in raw if line.strip())
+
+
+def _workbook(path: Path, rate: Rating) -> Grid:
+    """The one visible sheet that has the table."""
+    sheets = {name: rows for name, rows in _read_sheets(path).items() if any(map(any, rows))}
+    if not sheets:
+        raise InputError("the file is empty")
+    starts = {
+        name: max(range(len(rows[:HEADER_SEARCH])), key=lambda i: _merit(rows[i], rate))
+        for name, rows in sheets.items()
+    }
+    ratings = {name: rate(sheets[name][start]) for name, start in starts.items()}
+    name, *rivals = (name for name in sheets if ratings[name] == max(ratings.values()))
+    if rivals and ratings[name]:
+        raise InputError(
+            f"the sheets {name!r} and {rivals[0]!r} both hold such a table; join them, or hide one"
+        )
+    if others := [other for other in sheets if other != name]:
+        warn(f"{path}: only the sheet {name!r} is read, not {', '.join(map(repr, others))}")
+    headings, *rows = sheets[name][starts[name] :]
+    padded = (row + [""] * (len(headings) - len(row)) for row in rows)
+    return Grid(headings, enumerate(padded, starts[name] + 2), unit="row")
+
+
+def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
+    import openpyxl  # slow to import, and seldom needed
+    from openpyxl.utils.escape import unescape
+
+    def text(value: Any) -> str:
+        whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+        return "" if value is None else unescape(str(int(value) if whole else value))
+
+    sheets = {}
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles it skips
+        try:
+            check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                if sheet.sheet_state == "visible":
+                    sheet.reset_dimensions()  # some exporters state them wrongly
+                    rows = itertools.islice(sheet.values, MAX_SHEET_ROWS + 1)
+                    sheets[sheet.title] = [list(map(text, row)) for row in rows]
+        except InputError:
+            raise
+        except Exception as error:  # openpyxl has no one error for a damaged file
+            raise InputError(
+                f"not an .xlsx workbook, or empty, damaged or locked by a password ({error})"
+            ) from error
+    if any(len(rows) > MAX_SHEET_ROWS for rows in sheets.values()):
+        raise InputError(f"a sheet has over {MAX_SHEET_ROWS:,} rows")
+    return sheets
+
+
+def _json_records(value: Any, rate: Rating, keys: Sequence[str]) -> list[Any]:
+    """Takes a list of records, named lists of them (such as splits), COCO's, or {id: text}."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if isinstance(value.get("annotations"), list):  # COCO's other lists hold no text
+        return value["annotations"]
+    lists = [v for v in value.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if lists:
+        return list(itertools.chain(*lists))
+    if len(keys) != 2 or keys[0] in value or (len(value) > 1 and rate(list(value)) > 1):
+        return [value]
+    return [
+        {keys[0]: key, **(item if isinstance(item, dict) else {keys[1]: item})}
+        for key, item in value.items()
+    ]
+
+
+def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines(text), 1):
+        try:
+            if line.strip():
+                yield number, parse_json(line)
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from error
+
+
+def _records(records: list[tuple[int, Any]], keys: Sequence[str]) -> Grid:
+    if not records:
+        raise InputError("the file is empty")
+    if all(isinstance(record, str) for _, record in records):
+        records = [(number, {keys[-1]: text}) for number, text in records]
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"record {number} is not an object with {', '.join(keys)}")
+    headings = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = ((number, [record.get(key, ABSENT) for key in headings]) for number, record in records)
+    return Grid(headings, rows, unit="record")

@@ -1,0 +1,69 @@
+"""Reads the JSON of ReXrank, the field's leaderboard: an object with a study under each id."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.tables.text_files import naming, parse_json, read_text
+
+PREDICTION = "model_prediction"  # the key that a submission adds to each study
+_OWN_KEYS = {"key_image_path", "frontal_lateral", "section_findings", "section_impression"}
+
+
+@dataclasses.dataclass(frozen=True)
+class RexrankFile:
+    path: Path
+    studies: dict[str, dict[str, Any]]  # as they are in the file
+
+    def text(self, id_: str, key: str) -> str:
+        """Empty where the study lacks it, which the file may mark with a bare NaN."""
+        value = self.studies[id_].get(key)
+        return value.strip() if isinstance(value, str) else ""
+
+    def context(self, id_: str) -> str:
+        """Why the study was asked for, with the patient's age and sex."""
+        return self.text(id_, "context")
+
+    def images(self, root: Path | None = None) -> dict[str, dict[Path, str]]:
+        """Each study's files, the key image first, with their views where the file gives them.
+
+        Paths are relative to `root`, or else to this file's folder.
+        """
+        root = root or self.path.parent
+        return {
+            id_: {root / name: view for name, view in self._views(id_).items()}
+            for id_ in self.studies
+        }
+
+    def _views(self, id_: str) -> dict[str, str]:
+        names, views = (
+            _as_list(self.studies[id_].get(key)) for key in ("image_path", "frontal_lateral")
+        )
+        key_image = self.text(id_, "key_image_path")
+        names = names or _as_list(key_image)
+        if not names or not all(name and isinstance(name, str) for name in names):
+            raise InputError(f"{self.path}: study {id_[:60]} needs a list of files as image_path")
+        if len(views) != len(names):
+            views = [""] * len(names)
+        pairs = sorted(zip(names, views, strict=True), key=lambda pair: pair[0] != key_image)
+        return {name: view if isinstance(view, str) else "" for name, view in pairs}
+
+
+def read_rexrank(path: Path) -> RexrankFile | None:
+    """None if the file is a table of another kind."""
+    if not path.name.lower().endswith((".json", ".json.gz")):
+        return None
+    with naming(path):
+        studies = parse_json(read_text(path))
+    if not isinstance(studies, dict) or not all(isinstance(x, dict) for x in studies.values()):
+        return None
+    is_rexrank = any(
+        study.keys() & _OWN_KEYS or isinstance(study.get("image_path"), list)
+        for study in studies.values()
+    )
+    return RexrankFile(path, studies) if is_rexrank else None
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value and isinstance(value, str) else []

@@ -1,0 +1,139 @@
+"""Writes the consensus of many sampled reports, steered by the classifier if there is one."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from cxr_jax.base import devices
+from cxr_jax.base.cores import one_ahead
+from cxr_jax.decoding.generator import Generator, Output
+from cxr_jax.decoding.program import program
+from cxr_jax.decoding.search.sampling import greedy_each, sample
+from cxr_jax.decoding.steps import start_each
+from cxr_jax.decoding.writers.drafts import Drafts, Placed, fluent_sentences
+from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.stock import Stock
+from cxr_jax.decoding.writers.writer import by_name, decoded
+from cxr_jax.encoders.images import Images
+from cxr_jax.findings.labeler import asserted
+from cxr_jax.models.backbone import Variables
+from cxr_jax.models.classifier.classifier import ClassifierOutput
+from cxr_jax.models.decoder import Findings
+
+Spare = dict[str, list[Placed]]  # for each finding
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ConsensusOptions:
+    """The fields are keys of `config.decode`."""
+
+    samples: int
+    temperature: float
+    edits: int
+    candidates: int
+    emphasis: int
+    finding_weight: float
+    batch_size: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Consensus:
+    generator: Generator
+    options: ConsensusOptions
+    stock: Stock
+    has_classifier: bool
+    headed: bool = False  # whether its reports have both sections, under their headings
+
+    @property
+    def settings(self) -> list[str]:
+        steering = ["emphasis", "finding_weight", "sensitivity"] * self.has_classifier
+        rules = ["min_length", "no_repeat_ngram", *["guidance"] * bool(self.generator.guidance)]
+        return ["samples", "temperature", "edits", "candidates", *rules, *steering]
+
+    def __call__(
+        self, variables: Variables, images: Images, beliefs: Sequence[ClassifierOutput | None]
+    ) -> list[list[Prediction]]:
+        """One set of samples serves all the beliefs.
+
+        The devices sample the next `batch_size` studies while Python chooses among these ones'.
+        """
+        generator, nothing, options = self.generator, self.generator.nothing(images), self.options
+        probabilities = beliefs[0].probability if beliefs[0] else nothing
+        size = min(len(images), devices.local_devices().round_up(options.batch_size))
+
+        def draw(first: int) -> Iterator[tuple[np.ndarray, Spare]]:
+            own = jax.tree.map(lambda x: x[first : first + size], (images, probabilities))
+            own = devices.pad_rows(own, size)
+            spare = self._spare_sentences(variables, own[0])
+            return zip(self.sample(variables, *own), spare, strict=True)
+
+        studies = itertools.chain.from_iterable(one_ahead(draw, range(0, len(images), size)))
+        gains = [np.asarray(belief.gain) if belief else nothing for belief in beliefs]
+        outputs: list[list[Output]] = [[] for _ in beliefs]
+        for row, (samples, spare) in enumerate(itertools.islice(studies, len(images))):
+            texts = list(map(generator.words, samples))
+            drafts = Drafts(
+                texts, spare, generator.rules.max_length, options.candidates, self.headed
+            )
+            for gain, own in zip(gains, outputs, strict=True):
+                own.append(self._choose(drafts, gain[row]))
+        return [
+            decoded(own, "benchmark", generator.finding_names, belief)
+            for belief, own in zip(beliefs, outputs, strict=True)
+        ]
+
+    def _choose(self, drafts: Drafts, gain: Float[np.ndarray, " findings"]) -> Output:
+        gains = by_name(self.generator.finding_names, self.options.finding_weight * gain)
+        words = drafts.choose(gains, self.options.edits)
+        return Output(text=self.generator.protocol.text(words), words=words)
+
+    def _spare_sentences(self, variables: Variables, images: Images) -> list[Spare]:
+        """For each study and finding, sentences that assert it, in case no sample does."""
+        names = self.generator.finding_names
+        stock = {n: [(tuple(s.split()), at) for s, at in self.stock.get(n, ())] for n in names}
+        if self.options.emphasis < 2 or not self.has_classifier:
+            return [stock] * len(images)
+
+        def first(name: str, rows: Int[np.ndarray, "strengths max_length"]) -> list[Placed]:
+            sentences = fluent_sentences(map(self.generator.words, rows))
+            return [s for s in sentences if name in asserted(" ".join(s[0]), names)][:1]
+
+        return [
+            {name: first(name, rows) + stock[name] for name, rows in zip(names, study, strict=True)}
+            for study in self.emphasize(variables, images)
+        ]
+
+    @program
+    @jax.named_scope("search")
+    def sample(
+        self, variables: Variables, images: Images, probabilities: Findings
+    ) -> Int[Array, "batch samples max_length"]:
+        """Each has findings drawn by their probabilities. The same images give the same samples."""
+        model, rules = self.generator.model, self.generator.rules
+        count, (finding_key, word_key) = self.options.samples, jax.random.split(jax.random.key(0))
+        # Evenly spread draws, so that a finding's share of the samples is its probability.
+        evenly = (jnp.arange(count)[:, None, None] + 0.5) / count
+        evenly = jnp.tile(evenly, (1, 1, probabilities.shape[1]))
+        drawn = jax.random.permutation(finding_key, evenly, independent=True) < probabilities
+        told, guidance = drawn.astype(jnp.float32), self.generator.guidance
+        step, states = start_each(model, variables, images, told, rules.max_length, guidance)
+        keys = jnp.broadcast_to(word_key, len(images))
+        return sample(step, states, rules, keys, self.options.temperature)
+
+    @program
+    @jax.named_scope("search")
+    def emphasize(
+        self, variables: Variables, images: Images
+    ) -> Int[Array, "batch findings strengths max_length"]:
+        """The greedy text when told of one finding, at 2 to `emphasis` times the usual strength."""
+        model, rules = self.generator.model, self.generator.rules
+        batch, count = len(images), len(self.generator.finding_names)
+        strengths = jnp.arange(2, self.options.emphasis + 1)[:, None]
+        findings = (jnp.eye(count)[:, None] * strengths).reshape(-1, 1, count).repeat(batch, 1)
+        step, states = start_each(model, variables, images, findings, rules.max_length)
+        return greedy_each(step, states, rules).reshape(batch, count, len(strengths), -1)

@@ -1,0 +1,174 @@
+"""Minimum-Bayes-risk decoding: one report from many that the decoder sampled for a study.
+
+It starts from the sample with the best expected score, then swaps in sentences of the other
+samples for as long as that raises it.
+"""
+
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from cxr_jax.decoding.writers.agreement import Agreement, Text
+from cxr_jax.findings.consistency import clash, contradict
+from cxr_jax.findings.labeler import asserted
+from cxr_jax.text.headings import HEADINGS, split_headed
+
+Sentence = tuple[str, ...]
+Draft = tuple[Sentence, ...]
+Placed = tuple[Sentence, float]  # with its place in a report, from 0 to 1
+
+STOCK_PER_FINDING = 3
+_IMPRESSION = "<impression>"  # opens each sentence of that section, while drafts have no headings
+_SMALL_WORDS = frozenset({"the", "a", "of", "in", "and", "or", "is", "with", ","})
+_REMOVED_WORD = re.compile("xxx|___")
+# The model sees one study, so it has nothing to compare with.
+_COMPARISON = re.compile(
+    r"\b(?:stable|unchanged|prior|previous\w*|again|interval|compar\w+|redemonstrat\w+"
+    r"|persist\w+|remains?|change from|since)\b"
+)
+
+
+class Drafts:
+    def __init__(
+        self,
+        samples: Sequence[Text],
+        spare: Mapping[str, Sequence[Placed]],
+        max_length: int,
+        stock: int,
+        headed: bool = False,
+    ) -> None:
+        """`spare` has, for each finding, further sentences that assert it.
+
+        The `stock` likeliest sentences are tried in the report. If the samples may be `headed`,
+        each sentence stays in its section.
+        """
+        self.headings = _headings(samples) if headed else ()
+        self.max_length = max_length - sum(map(len, self.headings))
+        drafts = [_sentences(sample) for sample in samples]
+        if self.headings:
+            drafts = list(map(_by_section, samples))
+            samples = [_words(*draft) for draft in drafts]
+        agreement = Agreement(samples)
+        self.agreement = functools.cache(lambda draft: agreement(_words(*draft)))
+        self.found = functools.cache(lambda one: asserted(" ".join(_words(one)), tuple(spare)))
+        # A sentence's usual place in the samples decides where it goes.
+        places = defaultdict(list)
+        for sentence, place in itertools.chain(*map(_placed, drafts)):
+            places[sentence].append(place)
+        self.place = {s: sum(at) / len(at) + (_IMPRESSION in s) for s, at in places.items()}
+
+        # Sampling garbles a sentence now and then, but seldom twice in the same way.
+        repeated = (sentence for sentence, at in places.items() if len(at) > 1)
+        trusted = dict.fromkeys(filter(_is_fit, repeated)) or dict.fromkeys(filter(_is_fit, places))
+        ranked = sorted(trusted, key=lambda s: (-len(places[s]), -agreement.precision(_words(s))))
+        starts = (_tidy([s for s in draft if s in trusted]) for draft in drafts)
+        self.starts = list(dict.fromkeys(filter(None, starts))) or [_tidy(_unmarked(drafts[0]))]
+        whole = [sentence for sentence in ranked if sentence[-1] == "."]
+        self.stock = whole[:stock]
+        self.about = {}
+        for name, sentences in spare.items():
+            about = [sentence for sentence in whole if name in self.found(sentence)]
+            self.about[name] = about[:STOCK_PER_FINDING]
+            # The samples seldom word a rare finding at all, and hardly ever twice alike.
+            for sentence, place in sentences:
+                if self.headings:
+                    sentence = _by_section(sentence)[0]
+                    place += _IMPRESSION in sentence
+                self.about[name].append(sentence)
+                self.place.setdefault(sentence, place)
+
+    def choose(self, gains: Mapping[str, float], edits: int) -> list[str]:
+        """The report with the best expected text score plus the `gains` of what it asserts."""
+
+        def utility(draft: Draft) -> float:
+            found = frozenset().union(*map(self.found, draft))
+            return self.agreement(draft) + sum(gains[name] for name in sorted(found))
+
+        wanted = [s for name, gain in gains.items() if gain > 0 for s in self.about[name]]
+        best = max(self.starts, key=utility)
+        for _ in range(edits):
+            better = max([best, *self._edits(best, [*self.stock, *wanted])], key=utility)
+            if better == best:
+                break
+            best = better
+        if not self.headings:
+            return _words(*best)
+        sections = itertools.groupby(best, lambda sentence: _IMPRESSION in sentence)
+        return [word for last, own in sections for word in _words(self.headings[last], *own)]
+
+    def _edits(self, draft: Draft, stock: Sequence[Sentence]) -> Iterator[Draft]:
+        """The draft less one sentence, or with one more in place of those that it clashes with."""
+        if len(draft) > 1:
+            yield from (draft[:i] + draft[i + 1 :] for i in range(len(draft)))
+        for new in stock:
+            kept = [old for old in draft if not _clash(old, new)]
+            at = sum(self.place.get(old, 0) <= self.place[new] for old in kept)
+            if new not in draft and len(_words(*kept, new)) <= self.max_length:
+                yield (*kept[:at], new, *kept[at:])
+
+
+def fluent_sentences(texts: Iterable[Text]) -> Iterator[Placed]:
+    placed = itertools.chain(*(_placed(_sentences(text)) for text in texts))
+    return ((sentence, place) for sentence, place in placed if _is_fluent(sentence))
+
+
+def _sentences(text: Text) -> list[Sentence]:
+    """Each ends in its full stop. A text that has none is one sentence, else a loose end is cut."""
+    ends = [index + 1 for index, token in enumerate(text) if token == "."] or [len(text)]
+    return [tuple(text[start:end]) for start, end in itertools.pairwise([0, *ends])]
+
+
+def _headings(samples: Sequence[Text]) -> tuple[Sentence, ...]:
+    """The tokens of each, or nothing if the decoder did not learn to write them."""
+    headed = [sample for sample in samples if len(sample) and sample[0] in HEADINGS]
+    colon = (":",) * any(":" in sample[1:2] for sample in headed)
+    return tuple((name, *colon) for name in HEADINGS) if 2 * len(headed) > len(samples) else ()
+
+
+def _by_section(text: Text) -> list[Sentence]:
+    """As `_sentences`, without the headings."""
+    findings, impression = (part.split() for part in split_headed(" ".join(text), bare=True))
+    first = _sentences(findings) if findings or not impression else []
+    is_whole = "." in impression or (impression and not findings)
+    return first + [(_IMPRESSION, *sentence) for sentence in _sentences(impression) if is_whole]
+
+
+def _words(*sentences: Sentence) -> list[str]:
+    return [word for sentence in sentences for word in sentence if word != _IMPRESSION]
+
+
+def _placed(draft: Sequence[Sentence]) -> Iterator[Placed]:
+    return ((sentence, (index + 0.5) / len(draft)) for index, sentence in enumerate(draft))
+
+
+def _is_fluent(sentence: Sentence) -> bool:
+    """Pressed hard, the decoder stutters: "low lung volumes are low"."""
+    stems = [word[:5] for word in sentence if word not in _SMALL_WORDS]
+    return _is_fit(sentence) and sentence[-1] == "." and len(stems) == len(set(stems))
+
+
+def _is_fit(sentence: Sentence) -> bool:
+    text = " ".join(_words(sentence))
+    return text != "." and not _REMOVED_WORD.search(text) and not _COMPARISON.search(text)
+
+
+def _tidy(sentences: Sequence[Sentence]) -> Draft:
+    kept: list[Sentence] = []
+    for sentence in sentences:
+        if not any(_clash(old, sentence) for old in kept):
+            kept.append(sentence)
+    return tuple(kept)
+
+
+def _unmarked(sentences: Sequence[Sentence]) -> list[Sentence]:
+    """The last resort, when no sample has a fit sentence."""
+    return [tuple(itertools.filterfalse(_REMOVED_WORD.search, sentence)) for sentence in sentences]
+
+
+@functools.lru_cache(2**16)
+def _clash(a: Sentence, b: Sentence) -> bool:
+    """An impression may say again what the findings do, but not deny it."""
+    test = clash if (_IMPRESSION in a) == (_IMPRESSION in b) else contradict
+    return test(" ".join(_words(a)), " ".join(_words(b)))

@@ -1,0 +1,92 @@
+"""Finds the sentences of a decoder's text that the classifier does not support.
+
+A decoder can write anything, so a sentence is supported only if all its words are accounted for.
+A word that is in no list here, such as a side, a size or a change, leaves it unsupported.
+"""
+
+from collections.abc import Sequence
+
+from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.findings.reading import Said, read, read_names
+from cxr_jax.findings.scope import Status
+from cxr_jax.findings.sentences import split_sentences
+from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
+from cxr_jax.findings.terms import chest_part, clinical_name, known_as, knows, term
+from cxr_jax.findings.words import plain
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_HEADINGS = _words("findings impression")
+_PLAIN = _HEADINGS | _words(
+    """a an the of in on with without within for from to and or andor nor neither there this it is
+    are be been has have appear appears no not negative absent none free any evidence sign signs
+    seen noted present identified demonstrated visualized visible evident observed detected
+    appreciated normal limits unremarkable possible possibly probable probably likely may might
+    could cannot excluded suspected suspicious concerning suggest suggests suggestive suggesting
+    suggestion consistent compatible represent definite specifically also radiographic
+    radiographically chest thoracic"""
+)
+# They only narrow a denial, which then says less than the classifier does.
+_NARROWING = _words(
+    """left right bilateral bilaterally either both large small sizable significant overt frank
+    gross grossly obvious focal lobar acute active displaced area areas typical"""
+)
+_OF_PART = {
+    "heart": _words("heart cardiac silhouette size sized enlarged enlargement"),
+    "mediastinum": _words("contour contours aorta aortic tortuous changes widened widening"),
+    "lungs": _words(
+        """lung lungs pulmonary clear air space alveolar disease volume volumes well normally
+        aerated expanded inflated"""
+    ),
+    "pleura": _words("pleura pleural fluid space spaces"),
+    "bones": _words("bone bones bony osseous spine changes"),
+}
+# To assert one of these takes a label of its own: an opacity need not be a pneumonia.
+_DIAGNOSES = _words("consolidation mass pneumonia")
+_ANY_DEVICE = ("device", "hardware")  # signs whose words name kinds that their label cannot tell
+
+
+def unsupported(text: str, careful: Prediction) -> tuple[str, ...]:
+    """Those that say what the `careful` report of the same study does not, as `text` has them."""
+    undecided = {*careful.indeterminate, *careful.not_assessed}
+    present = {n: n in careful.findings for n in careful.probabilities if n not in undecided}
+    sentences = (sentence for _, sentence in split_sentences(text))
+    names = tuple(careful.probabilities)
+    return tuple(dict.fromkeys(s for s in sentences if not _is_supported(s, names, present)))
+
+
+def _is_supported(sentence: str, names: Sequence[str], present: dict[str, bool]) -> bool:
+    words = {word for word in plain(sentence).split() if any(map(str.isalnum, word))}
+    own = tuple(name for name in names if not knows(name))
+    claims = [(said, _findings(said, names)) for said in read(sentence)]
+    claims += [(said, [said.sign]) for said in read_names(sentence, own)]
+    if any(findings and said.sign in DEVICE_SIGNS - {*_ANY_DEVICE} for said, findings in claims):
+        claims = [(said, found) for said, found in claims if found or said.sign not in _ANY_DEVICE]
+    if not claims:
+        return words <= _HEADINGS
+    words -= _PLAIN
+    if all(said.status is Status.ABSENT for said, _ in claims):
+        words -= _NARROWING
+    for said, findings in claims:
+        if not (findings and isinstance(said.status, Status)):
+            return False
+        if any(present.get(name) != (said.status is not Status.ABSENT) for name in findings):
+            return False
+        for name in findings:
+            words -= _words(plain(f"{term(name)} {clinical_name(name)}"))
+            words -= _OF_PART.get(chest_part(name), frozenset())
+        stems = SIGNS[said.sign].stems.split() if said.sign in SIGNS else term(said.sign).split()
+        if said.sign not in _ANY_DEVICE or said.status is Status.ABSENT:
+            words = {word for word in words if not any(stem in word for stem in stems)}
+    return not words
+
+
+def _findings(said: Said, names: Sequence[str]) -> list[str]:
+    """The classifier's findings that judge what is said."""
+    counted = SIGNS[said.sign].findings
+    if said.sign in _DIAGNOSES and said.status is not Status.ABSENT:
+        counted = tuple(name for name in counted if name.lower() == said.sign)
+    return [name for name in names if name in counted or known_as(name) in counted]

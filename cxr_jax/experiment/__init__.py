@@ -1,1 +1,0 @@
-"""The config, and the system that it describes."""

@@ -1,0 +1,205 @@
+"""Runs a trained system and its controls on held-out studies."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from cxr_jax.base import devices
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.xray.pixels import Preparation
+from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.encoders.images import Images
+from cxr_jax.evaluation import controls
+from cxr_jax.models.attention import masked_mean
+from cxr_jax.models.backbone import Variables
+from cxr_jax.pipeline.corpus import Corpus
+from cxr_jax.pipeline.part import Part
+from cxr_jax.reporting import scoring
+from cxr_jax.reporting.case import Case, choose_cases
+from cxr_jax.reporting.classifier_facts import classifier_facts
+from cxr_jax.reporting.details import Details, choose_pictured
+from cxr_jax.reporting.records import evidence_record, rounded
+from cxr_jax.reporting.result_files import TEST, Assessment, style_keys
+from cxr_jax.system import System
+from cxr_jax.training.context import with_context
+from cxr_jax.training.corpus import with_reports
+from cxr_jax.training.extra import Extra
+
+VALIDATION_STUDIES = 1000
+SENSITIVITIES = (0.1, 0.3, 0.5, 0.7, 0.85)
+CLASSIFIER_BATCH = 64  # the careful style needs far less memory than a decoder's samples
+CONSENSUS_BATCH = 16  # it samples `decode.batch_size` of these while it chooses for the last ones
+
+
+def assess(system: System, corpus: Corpus, extras: Sequence[Extra]) -> Assessment:
+    """`observe` on the test part, with what needs the other parts and the further sources."""
+    experiment, assessment = system.experiment, observe(system, corpus.test)
+    val = with_context(experiment, corpus.val).sample(VALIDATION_STUDIES)
+    measured = {**assessment.measured, **_validate(system, val)}
+    if extras:
+        measured["extra"] = {each.name: _score_extra(system, each) for each in extras if each.test}
+    assessment = dataclasses.replace(assessment, measured=measured)
+    if not len(train := with_reports(corpus.train)):
+        return assessment
+    protocol, reports = experiment.protocol, [study.report for study in train.studies]
+    neighbours = controls.nearest_neighbours(_vectors(system, train), _vectors(system, corpus.test))
+    return dataclasses.replace(
+        assessment,
+        fixed=controls.best_fixed_report(reports, protocol, experiment.vocabulary),
+        nearest=[protocol.text(protocol.targets(reports[row])[0]) for row in neighbours],
+    )
+
+
+def observe(system: System, part: Part) -> Assessment:
+    keys, part = style_keys(system.experiment), with_context(system.experiment, part)
+    predictions = {key: predict_all(system, part, style)[0] for key, style in keys.items()}
+    cases = _cases(system, part, predictions[TEST]) if system.experiment.has_decoder else []
+    shuffled = None
+    if system.experiment.context:  # shuffling the texts would credit the context to the image
+        order = controls.shuffled_order(len(part), [study.patient for study in part.studies])
+        [shuffled] = predict_all(system, part.showing(order), keys[TEST])
+    parameters = sum(x.size for x in jax.tree.leaves(system.weights.variables["params"]))
+    return Assessment(
+        studies=part.studies,
+        predictions=predictions,
+        shuffled=shuffled,
+        cases=cases,
+        details=_details(system, part, list(predictions.values()), cases),
+        measured={"parameters": parameters, **classifier_facts(system, part.slots)},
+    )
+
+
+def predict_all(
+    system: System, part: Part, style: str, sensitivities: Sequence[float | None] = (None,)
+) -> list[list[Prediction]]:
+    """At each sensitivity. Hosts share the work, and exchange their predictions as JSON."""
+
+    def write(images: Images) -> list[list[dict[str, Any]]]:
+        studies = zip(*system.predict(images, style, sensitivities), strict=True)
+        return [list(map(vars, study)) for study in studies]
+
+    def restore(fields: dict[str, Any]) -> Prediction:
+        fields |= {name: tuple(x) for name, x in fields.items() if isinstance(x, list)}
+        return Prediction(**fields)
+
+    decode = system.experiment.config.decode
+    size = decode.batch_size * (
+        max(1, CONSENSUS_BATCH // decode.batch_size) if decode.samples else 1
+    )
+    size = CLASSIFIER_BATCH if style == "careful" else size
+    studies = part.collect(write, size, "Writing reports")
+    return [list(map(restore, each)) for each in zip(*studies, strict=True)]
+
+
+def _validate(system: System, val: Part) -> dict[str, Any]:
+    """Scores to choose a model by, and the curve to choose `decode.sensitivity` by."""
+    experiment, measured = system.experiment, dict[str, Any]()
+    scorer, decode = experiment.scorer(val.studies), experiment.config.decode
+    for key, style in style_keys(experiment).items():
+        has_curve = experiment.has_classifier and style == decode.style
+        own = decode.sensitivity if isinstance(decode.sensitivity, float) else 0.5
+        points = sorted({*SENSITIVITIES, own}) if has_curve else []
+        chosen, *curve = predict_all(system, val, style, [None, *points])
+        scores: dict[str, Any] = {"val": scoring.point_scores(experiment, scorer, chosen)}
+        measured.update(scores if key == TEST else [(key, scores)])
+        for sensitivity, predictions in zip(points, curve, strict=True):
+            texts = scoring.scored_texts(experiment, predictions)
+            found, counts = scorer.scores(texts), scorer.per_study(texts)
+            point: dict[str, Any] = {
+                "sensitivity": sensitivity,
+                "recall": found["finding_micro_recall"],
+                "precision": found["finding_micro_precision"],
+                "false_alarms": float((counts["predicted"] - counts["hits"]).sum() / len(val)),
+                **{name: found[name] for name in ("finding_f1", "bleu_4") if name in found},
+                "chosen": sensitivity == decode.sensitivity,
+            }
+            measured.setdefault("tradeoff", []).append(point)
+            measured["tradeoff_style"] = style
+    return measured
+
+
+def _score_extra(system: System, extra: Extra) -> dict[str, Any]:
+    experiment, studies = system.experiment, extra.test.studies
+    [predictions] = predict_all(system, extra.test, list(experiment.writers)[-1])  # with no context
+    names = scoring.known_findings(experiment, studies)
+    scorer, texts = experiment.scorer(studies, names), scoring.scored_texts(experiment, predictions)
+    result = scoring.evaluate(scorer, predictions, texts, scoring.controls_of(scorer, texts))
+    about = {"dataset": extra.kind, "split_hash": extra.record()["split_hash"]}
+    groups = scoring.by_group(experiment, studies, predictions, names)
+    return about | result.pop(TEST) | result | {"groups": groups, "trained_on": len(extra.train)}
+
+
+def _vectors(system: System, part: Part) -> np.ndarray:
+    backbone, local = system.experiment.backbone, devices.local_devices()
+
+    def vector(variables: Variables, images: Images) -> Array:
+        """The pooled grid, whatever the system's own image vector: one control for all."""
+        raw = backbone.run(variables, "describe", images)
+        return masked_mean(raw.regions, raw.mask)
+
+    describe, variables = local.split_rows(vector), local.replicate(system.weights.variables)
+    return part.map(lambda images: describe(variables, images), 64, "Finding neighbours")
+
+
+def _cases(system: System, test: Part, predictions: Sequence[Prediction]) -> list[Case]:
+    experiment = system.experiment
+    scorer = experiment.scorer(test.studies)
+    scores = scorer.per_study([prediction.text for prediction in predictions])["rouge_l"]
+    chosen = [(i, kind if test.studies[i].report else "random") for i, kind in choose_cases(scores)]
+    rows = np.array([index for index, _ in chosen])
+    attention = system.attention(next(test.stream(rows[None])), [predictions[row] for row in rows])
+    return [
+        Case(
+            id=test.studies[index].id,
+            images=list(_readable(test.studies[index].images, experiment.preparation)),
+            reference=test.studies[index].report,
+            words=list(predictions[index].words),
+            attention=weights,
+            truth=scorer.truth[index],
+            score=float(scores[index]),
+            kind=kind,
+        )
+        for (index, kind), weights in zip(chosen, attention, strict=True)
+    ]
+
+
+def _details(
+    system: System, test: Part, styles: Sequence[Sequence[Prediction]], cases: Sequence[Case]
+) -> Details:
+    """What the page shows of each study, for the last style, which it leads with."""
+    details: dict[str, dict[str, Any]] = {
+        study.id: {
+            "report": each.text,
+            "findings": list(each.findings),
+            "thresholds": rounded(each.thresholds),
+            "indeterminate": list(each.indeterminate),
+            "not_assessed": list(each.not_assessed),
+        }
+        for study, each in zip(test.studies, styles[-1], strict=True)
+    }
+    if not system.weights.classifier:
+        return details
+    rows = choose_pictured(test.studies, {case.id for case in cases})
+    evidence = test.select(rows).collect(
+        lambda images: list(map(evidence_record, system.evidence(images, system.examine(images)))),
+        CLASSIFIER_BATCH,
+        "Mapping the evidence",
+    )
+    truth = system.experiment.scorer(test.studies, system.experiment.finding_names).truth
+    for row, maps in zip(rows, evidence, strict=True):
+        shown = truth[row].union(*(style[row].findings for style in styles))
+        details[test.studies[row].id]["evidence"] = {k: v for k, v in maps.items() if k in shown}
+    return details
+
+
+def _readable(paths: Sequence[Path], preparation: Preparation) -> Iterator[np.ndarray]:
+    """Preparation has already warned of the others, and the model did not see them."""
+    for path in paths:
+        with contextlib.suppress(InputError):
+            yield preparation.read(path)

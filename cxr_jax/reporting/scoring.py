@@ -1,0 +1,105 @@
+"""Scores a system's predictions beside their controls: the text, and the probabilities."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cxr_jax.data.study import Study
+from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.evaluation.controls import blind_controls, shuffled_order
+from cxr_jax.evaluation.groups import groups_of
+from cxr_jax.evaluation.probability_scores import auc, mean_of_known, probability_scores
+from cxr_jax.evaluation.scorer import Scorer
+from cxr_jax.evaluation.truth import truth_table
+from cxr_jax.experiment import Experiment
+
+
+def scored_texts(experiment: Experiment, predictions: Sequence[Prediction]) -> list[str]:
+    """Only the section that the references have."""
+    return [prediction.section(experiment.config.data.section) for prediction in predictions]
+
+
+def known_findings(experiment: Experiment, studies: Sequence[Study]) -> list[str]:
+    """Those of the model that another source can score."""
+    reports, labels = [s.report for s in studies], [s.labels for s in studies]
+    truth = truth_table(reports, labels, experiment.finding_names, experiment.labeler)
+    known = (~np.isnan(truth)).any(0)
+    return [
+        name for name, is_known in zip(experiment.finding_names, known, strict=True) if is_known
+    ]
+
+
+def controls_of(
+    scorer: Scorer,
+    texts: Sequence[str],
+    fixed: str | None = None,
+    nearest: Sequence[str] | None = None,
+) -> dict[str, Sequence[str]]:
+    controls = blind_controls(texts, scorer.names, fixed, scorer.patients)
+    others = {"nearest": nearest} if nearest else {}
+    return {name: controls.pop(name) for name in ["fixed"] if name in controls} | others | controls
+
+
+def evaluate(
+    scorer: Scorer,
+    predictions: Sequence[Prediction],
+    texts: Sequence[str],
+    controls: Mapping[str, Sequence[str]],
+    shuffled: Sequence[Prediction] | None = None,
+) -> dict[str, Any]:
+    """`test`, `controls`, `paired` and `verdict`. `shuffled` is as `Assessment` has it."""
+    result = scorer.evaluate(texts, controls)
+    if predictions[0].probabilities:
+        shuffled = shuffled or [predictions[i] for i in shuffled_order(len(texts), scorer.patients)]
+        for scores, own in (
+            (result["test"], predictions),
+            (result["controls"]["shuffled"], shuffled),
+        ):
+            each, together = probability_scores(
+                scorer.names,
+                scorer.truth_table,
+                _probabilities(scorer, own),
+                flagged=np.array([[name in x.findings for name in scorer.names] for x in own]),
+                patients=scorer.patients,
+            )
+            scores |= together
+            for name, more in each.items():
+                scores["findings"][name] |= more
+    return result
+
+
+def point_scores(
+    experiment: Experiment, scorer: Scorer, predictions: Sequence[Prediction]
+) -> dict[str, Any]:
+    scores: dict[str, Any] = scorer.scores(scored_texts(experiment, predictions))
+    if predictions[0].probabilities:
+        areas = map(auc, scorer.truth_table.T, _probabilities(scorer, predictions).T)
+        scores["auc"] = dict(zip(scorer.names, areas, strict=True))
+        scores["mean_auc"] = mean_of_known(scores["auc"].values())
+    return scores
+
+
+def by_group(
+    experiment: Experiment,
+    studies: Sequence[Study],
+    predictions: Sequence[Prediction],
+    names: Sequence[str],
+    shuffled: Sequence[Prediction] | None = None,
+) -> dict[str, Any]:
+    """By view, sex and age, each group beside its own shuffled images."""
+
+    def of_group(rows: Sequence[int]) -> dict[str, Any]:
+        scorer = experiment.scorer([studies[row] for row in rows], names)
+        own = [predictions[row] for row in rows]
+        blind = [own[index] for index in shuffled_order(len(rows), scorer.patients)]
+        blind = [shuffled[row] for row in rows] if shuffled else blind
+        scores = point_scores(experiment, scorer, own)
+        return scores | {"shuffled": point_scores(experiment, scorer, blind)}
+
+    groups = groups_of(studies).items()
+    return {trait: {name: of_group(rows) for name, rows in each.items()} for trait, each in groups}
+
+
+def _probabilities(scorer: Scorer, predictions: Sequence[Prediction]) -> np.ndarray:
+    return np.array([[each.probabilities[name] for name in scorer.names] for each in predictions])

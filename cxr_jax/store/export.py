@@ -1,0 +1,83 @@
+"""Writes a small folder for inference, with no report, study id, path or optimiser state in it."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.base.storage import atomic, write_text
+from cxr_jax.config import DATA_PATHS, override
+from cxr_jax.data.tables.rows import listing
+from cxr_jax.store import local_weights
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.privacy import private_words
+from cxr_jax.store.program import PROGRAM, serialized_program
+from cxr_jax.store.seen import Seen, write_seen
+from cxr_jax.system import System
+
+CARD = "README.md"
+IN_PROGRESS = ".exporting"  # a lock in the hidden folder that becomes the export
+
+
+def check_output(output: Path) -> None:
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise InputError(f"{output}: already exists; choose a new or empty folder")
+
+
+def check_words(system: System, source: RunFolder) -> None:
+    if words := private_words(system.experiment, source):
+        raise InputError(
+            f"{source.path}: an earlier release taught it {len(words):,} words or sentences that "
+            f"could identify a patient: {listing(list(map(repr, words)), 30)}. They are "
+            "identifiers, or titles that names follow, or fewer than three patients' reports use "
+            "them. Train it again with this release, which leaves them out."
+        )
+
+
+def write_export(
+    system: System, source: RunFolder, output: Path, card: str, lineage: Sequence[Seen]
+) -> None:
+    experiment, program = system.experiment, serialized_program(system)
+    config = override(experiment.config, {})
+    # Where the data lay is nobody's business.
+    config.update_from_flattened_dict(dict.fromkeys([*DATA_PATHS, "train.init_from"]))
+    config.data.extra, config.data.labeler = "", "rules"
+    digest = experiment.encoder.digest + getattr(experiment.language_model, "digest", "")
+    config.update_from_flattened_dict(local_weights.hide(config, digest))
+    # Format 2's careful sentences are no longer used, and were the training reports' own.
+    wording = experiment.wording and {
+        key: x for key, x in experiment.wording.items() if key in ("benchmark", "pieces")
+    }
+    experiment = dataclasses.replace(experiment, wording=wording)
+    with _new_folder(output.absolute()) as partial:
+        folder = RunFolder(partial)
+        folder.write_weights(system.weights, experiment)
+        folder.write_experiment(
+            experiment, config, beat_blind_controls=source.beat_blind_controls()
+        )
+        write_text(partial / CARD, card)
+        if lineage:
+            write_seen(folder, lineage)
+        if guards := source.guards():
+            guards.save(folder.guards_file)
+        (partial / PROGRAM).write_bytes(program)
+
+
+@contextlib.contextmanager
+def _new_folder(output: Path) -> Iterator[Path]:
+    """It appears whole. The hidden copy that a killed export left beside it is cleared."""
+    for partial in output.parent.glob(".partial-*/"):
+        if (partial / IN_PROGRESS).exists() or (partial / "model.safetensors").exists():
+            lock = filelock.FileLock(partial / IN_PROGRESS, blocking=False)
+            with contextlib.suppress(OSError), lock:  # a living export holds its lock
+                shutil.rmtree(partial)
+    with atomic(output) as partial:
+        partial.mkdir()
+        with filelock.FileLock(partial / IN_PROGRESS):
+            yield partial
+            (partial / IN_PROGRESS).unlink()
+            check_output(output)  # another may have finished meanwhile

@@ -1,0 +1,104 @@
+"""The data that a config names, read, split and encoded."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cxr_jax.base.console import warn
+from cxr_jax.base.errors import InputError
+from cxr_jax.config import extra_sources
+from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.splits import Parts, by_stored_id, split_fold, split_studies
+from cxr_jax.data.study import Study
+from cxr_jax.experiment import Setup, pick
+from cxr_jax.pipeline.corpus import Corpus, Prepare, make_corpus
+from cxr_jax.pipeline.part import Part
+from cxr_jax.pipeline.prepare import prepare
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.formats import FORMAT_VERSION
+from cxr_jax.training.rad_dino import warn_if_seen
+
+
+def read_splits(setup: Setup) -> tuple[Parts, Counter[str]]:
+    """The studies of each part, and how many others there were, by reason."""
+    data = setup.config.data
+    collection = setup.dataset.read(pick(Source, data))
+    studies, dropped = collection.studies, collection.dropped
+    if not setup.has_classifier:  # a decoder can learn nothing from labels alone
+        studies = [study for study in studies if study.report]
+        dropped += Counter({"labels but no report": len(collection.studies) - len(studies)})
+        if not studies:
+            raise InputError(
+                f"{data.source}: has no reports, which {setup.config.system} needs. "
+                "To learn from labels, use --config=FILE:grounded"
+            )
+    if data.folds:
+        return split_fold(studies, data.folds, data.fold, data.split_seed), dropped
+    splits, left_out = split_studies(
+        studies,
+        split_file=Path(data.split_file) if data.split_file else None,
+        seed=data.split_seed,
+        use_official=data.protocol not in setup.dataset.resplit_under,
+    )
+    return splits, dropped + left_out
+
+
+def load_corpus(setup: Setup, run: RunFolder) -> Corpus:
+    """If the run has begun, the data must be what it began with."""
+    for source in extra_sources(setup.config.data.extra):  # before hours of encoding
+        if not Path(source).exists():
+            raise InputError(
+                f"{source}: no such file or folder. Name it with --config.data.extra=FOLDER; "
+                "configs/iu_xray_nih.py says how to get ChestX-ray14"
+            )
+    if run.has_begun and run.header()["format_version"] < FORMAT_VERSION:
+        return _as_first_read(setup, run)
+    corpus = make_corpus(*read_splits(setup), preparer(setup))
+    if run.has_begun and corpus.records() != run.split():
+        raise InputError(f"{run.path}: the studies, reports or images are not those of split.json")
+    return corpus
+
+
+def preparer(setup: Setup, equalize: bool | None = None) -> Prepare:
+    preparation = setup.preparation
+    if equalize is not None:
+        preparation = dataclasses.replace(preparation, equalize=equalize)
+
+    def read(studies: Sequence[Study]) -> Any:
+        warn_if_seen(setup, studies)
+        return prepare(studies, preparation, setup.encoder, setup.dtype)
+
+    return read
+
+
+def with_reports(part: Part) -> Part:
+    return part.select([row for row, study in enumerate(part.studies) if study.report])
+
+
+def labelled_findings(studies: Sequence[Study]) -> set[str]:
+    return {name for study in studies for name in study.labels or ()}
+
+
+def _as_first_read(setup: Setup, run: RunFolder) -> Corpus:
+    """An earlier release may have read the same files otherwise. Its split.json then holds."""
+    collection = setup.dataset.read(pick(Source, setup.config.data))
+    found, stored = by_stored_id(collection.studies), run.split()
+    as_stored: Parts = {name: [] for name in stored}
+    differs = False
+    for name, entries in stored.items():
+        for entry in entries:
+            if study := found.get(entry["id"]):  # one that is now unusable can only leave training
+                fields = {key: entry[key] for key in ("id", "patient", "report", "labels")}
+                as_stored[name].append(dataclasses.replace(study, **fields))
+                differs |= as_stored[name][-1] != study
+            elif name == "test":
+                raise InputError(f"{run.path}: test study {entry['id']} is not in the data")
+    corpus = make_corpus(as_stored, collection.dropped, preparer(setup), keep_twins=True)
+    if differs or corpus.records() != stored:
+        warn(
+            f"{run.path}: the data now reads otherwise than when an earlier release made this run. "
+            "Its studies, reports and labels are taken from split.json."
+        )
+    return corpus

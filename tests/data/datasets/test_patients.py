@@ -1,0 +1,162 @@
+"""No patient of a user's table is on both sides, and no study is cut in two. All are invented."""
+
+import numpy as np
+import pytest
+from data_kit import read_source, write_table
+from dicom_files import write_dicom
+from pydicom.uid import generate_uid
+
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.splits import by_stored_id, patient_key, split_studies
+
+PIXELS = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+
+
+def read(folder, header, rows):
+    """The first cell of each row names an image, which is made if it is not there."""
+    source = write_table(folder, "\n".join([header, *rows]), *(row.split(",")[0] for row in rows))
+    return read_source("custom", source).studies
+
+
+def sizes(studies):
+    """How many studies and patients."""
+    return len(studies), len({study.patient for study in studies})
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "train/patient{p:05d}/study{s}/view1_frontal.png",
+        "files/p10/p1000{p}/s5{p}{s}/a.jpg",
+        "sub-{p:02d}/ses-{s}/x.png",
+        "class{s}/person{p}_virus_{s}.jpeg",
+        "images/{p:08d}_00{s}.png",
+        "pacs/88{p}/2019-0{s}/IM1.png",
+        "88{p}_{s}.png",
+    ],
+)
+def test_the_patient_is_found_in_the_path(tmp_path, path):
+    rows = [f"{path.format(p=p, s=s)},Report {p}{s}." for p in range(8) for s in (1, 2)]
+    studies = read(tmp_path, "image,report", rows)
+    assert sizes(studies) == (16, 8)
+    assert len({(study.patient, study.report[-3]) for study in studies}) == 8
+
+
+@pytest.mark.parametrize("path", ["class{c}/{n}.png", "patient1/img_{n}.png", "patch{c}/{n}.png"])
+def test_classes_and_batches_are_not_patients(tmp_path, path):
+    rows = [f"{path.format(c=n % 3, n=n)},Fine." for n in range(24)]
+    assert sizes(read(tmp_path, "image,report", rows)) == (24, 24)
+
+
+def test_a_patient_in_the_path_cannot_cross_the_tables_own_split(tmp_path):
+    rows = ["patient1/a.png,A.,train", "patient2/b.png,B.,val", "patient1/c.png,C.,test"]
+    with pytest.raises(InputError, match="patient1 is in both train and test"):
+        split_studies(read(tmp_path, "image,report,split", rows), split_file=None, seed=0)
+
+
+@pytest.mark.parametrize("heading", ["Anon Patient Key", "person_id", "PID", "Patient Name"])
+def test_other_headings_of_the_patient(tmp_path, heading):
+    studies = read(
+        tmp_path, f"image,report,{heading}", [f"{c}.png,A.,Quill{c > 'b'}" for c in "abcd"]
+    )
+    assert sizes(studies) == (4, 2)
+    assert ("Quill" in studies[0].patient) == (heading != "Patient Name")
+
+
+@pytest.mark.parametrize("column", ["image", "accession"])
+@pytest.mark.parametrize(("ids", "patients"), [("AABB", 2), (["ANONYMOUS"] * 4, 4), ("ZZZZ", 4)])
+def test_the_patient_and_the_view_are_found_in_the_header(tmp_path, column, ids, patients):
+    for n, patient in enumerate(ids):
+        tags = {"AccessionNumber": f"N{n}", "StudyInstanceUID": generate_uid(None, [str(n)])}
+        write_dicom(tmp_path / f"N{n}", PIXELS, PatientID=patient, ViewPosition="AP", **tags)
+    studies = read(tmp_path, f"{column},report", [f"N{n},Fine." for n in range(4)])
+    assert sizes(studies) == (4, patients) and {study.positions for study in studies} == {("AP",)}
+
+
+def test_two_headers_of_a_study_that_both_say_pa_say_nothing(tmp_path):
+    for name, view, uid in (
+        ("a", "PA", "1.1"),
+        ("b", "PA", "1.1"),
+        ("c", "LL", "2"),
+        ("d", "PA", "2"),
+    ):
+        write_dicom(tmp_path / name, PIXELS, ViewPosition=view, StudyInstanceUID=uid)
+    studies = read(tmp_path, "image,report,study", ["a,A.,1", "b,,1", "c,B.,2", "d,,2"])
+    assert [study.positions for study in studies] == [("", ""), ("PA", "LATERAL")]
+
+
+def test_a_patient_who_is_named_once_above_their_studies(tmp_path):
+    rows = ["a,A.,P,1", "b,B.,,2", "c,C.,Q,1", "d,D.,,2"]
+    studies = read(tmp_path, "image,report,patient,study", rows)
+    assert {study.report: study.patient for study in studies} == dict(
+        zip(["A.", "B.", "C.", "D."], "PPQQ", strict=True)
+    )
+
+
+def test_a_formatted_number_is_the_same_patient(tmp_path):
+    spellings = ["1234", "1,234", "1.234", "1\u00a0234", "001234", "1,234.00", "'1234"]
+    assert set(map(patient_key, spellings)) == {"1234"}
+    rows = [f'{n}.png,A.,"{spelling}"' for n, spelling in enumerate(spellings)]
+    assert sizes(read(tmp_path, "image,report,patient", rows)) == (7, 1)
+    plain = ["CXR12", "P-1", "12.5", "1.2.840", "NIH-0"]  # seeded splits follow from these keys
+    assert list(map(patient_key, plain)) == plain
+
+
+@pytest.mark.parametrize("heading", ["uid", "visit_key"])
+def test_views_are_joined_by_a_study_column_of_any_name(tmp_path, heading):
+    rows = [f"{view}{n}.png,Report {n}.,{n},{view}" for n in range(4) for view in ("PA", "LL")]
+    studies = read(tmp_path, f"image,report,{heading},view", rows)
+    assert [study.positions for study in studies] == [("PA", "LATERAL")] * 4
+    # A run that was made when each image was a study still finds it.
+    old = by_stored_id(studies)["LL2"]
+    assert (old.images, old.report) == ((tmp_path / "LL2.png",), "Report 2.")
+
+
+def test_a_studys_number_counts_within_its_patient(tmp_path):
+    rows = ["a,A.,P,1", "b,,,1", "c,B.,P,2", "d,C.,Q,1", "e,D.,Q,2"]
+    studies = read(tmp_path, "image,report,patient,study", rows)
+    assert [(s.id, len(s.images)) for s in studies] == [
+        ("P_1", 2),
+        ("P_2", 1),
+        ("Q_1", 1),
+        ("Q_2", 1),
+    ]
+    rows = ["a,A.,P,1", "b,A.,Q,1", "c,B.,P,2", "d,C.,Q,3"]
+    with pytest.raises(InputError, match="lines 2 and 3: study 1 has more than one patient"):
+        read(tmp_path, "image,report,patient,study", rows)
+
+
+def test_copies_of_a_report_may_differ_in_their_identifiers_alone(tmp_path):
+    rows = [
+        "a,Effusion since 3/5/2001. Told Dr. Quill.,1",
+        "b,Effusion since 2001-04-05. Told Dr. Vex.,1",
+    ]
+    (study,) = read(tmp_path, "image,report,study", rows)
+    assert study.report.startswith("Effusion since XXXX.") and len(study.images) == 2
+    with pytest.raises(InputError, match="more than one report"):
+        read(tmp_path, "image,report,study", ["a,A 2 cm mass.,1", "b,A 3 cm mass.,1"])
+
+
+def test_a_rows_own_identifiers_leave_its_report(tmp_path):
+    header = "image,report,MRN,Patient Name,Last Name,Radiologist"
+    (study,) = read(
+        tmp_path, header, ["a,Zed Vex (K77) has a 2.5 cm mass per Quill.,K77,Zed,Vex,Quill"]
+    )
+    assert study.report == "XXXX (XXXX) has a 2.5 cm mass per XXXX."
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("header_patient", (24, 12, 24)),
+        ("path_patient", (24, 12, 24)),
+        ("study_column", (12, 12, 24)),
+        ("study_per_patient", (24, 12, 24)),
+        ("anonymised_apart", (12, 12, 24)),
+    ],
+)
+def test_the_shared_tables(shared, folder, expected):
+    studies = read_source(
+        "custom", str(shared / f"hard_inputs_2/tables/{folder}/table.csv")
+    ).studies
+    assert (*sizes(studies), sum(len(study.images) for study in studies)) == expected

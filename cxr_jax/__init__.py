@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from cxr_jax.inference.api import load
     from cxr_jax.reporting.report import Report
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["InputError", "Report", "load", "read_xray"]
 
 

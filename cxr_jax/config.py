@@ -29,7 +29,6 @@ PRETRAINED = ("encoder.weights", "model.weights", "model.shard")
 _PATHS = (*DATA_PATHS, "model.weights", "train.init_from")
 _FIXED = ("system", "data.dataset")  # other defaults follow from these
 _AT_LEAST_ONE = (
-    "epochs",
     "batch_size",
     "beam_size",
     "width",
@@ -89,6 +88,8 @@ def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
                 "fold": 0,
                 "phantoms": 0,
                 "visits": 1,
+                "one_study_per_patient": False,
+                "augment": "",
                 "equalize": get_dataset(dataset).equalized,
             },
             "encoder": {
@@ -96,18 +97,20 @@ def base_config(dataset: str, system: str = DEFAULT_SYSTEM) -> ConfigDict:
                 "weights": "",
                 "image_size": 0,
                 "finetune_blocks": 0,
+                "lora_rank": 0,
                 "final_pool": True,
                 "fc7": False,
                 "layers": "",
                 "preparation": "",
                 "zones": 1,
             },
-            "classifier": {"features": ""},
+            "classifier": {"features": "", "epochs": 3, "batch_size": 32, "learning_rate": 1e-4},
             "model": get_system(system).decoder.options(),
             "train": {
                 "init_from": placeholder(str),
                 "epochs": 15,
                 "early_stop": 0,
+                "checkpoint_minutes": 5.0,
                 "batch_size": 64,
                 "accumulate": 1,
                 "learning_rate": 1e-3,
@@ -291,6 +294,7 @@ def _check(key: str, value: Any, defaults: Mapping[str, Any]) -> None:
         or not isinstance(value, int)
         or value <= LARGEST_INTEGER,
         "at least 1": name not in _AT_LEAST_ONE or value >= 1 or defaults.get(name) == 0,
+        "1 or more": key != "train.epochs" or value >= 1,
         "below 1": name not in _BELOW_ONE or value < 1,
         "above 0": name not in _POSITIVE or value > 0,
         "at most 1,024": name not in _AT_MOST_1024 or value <= 1024,

@@ -104,7 +104,8 @@ class Setup:
 
     @functools.cached_property
     def encoder(self) -> Encoder:
-        own = {k: v for k, v in self.config.encoder.items() if k not in ("zones", "preparation")}
+        others = "zones", "preparation", "lora_rank"
+        own = {k: v for k, v in self.config.encoder.items() if k not in others}
         if self.config.encoder.preparation == RAD_DINO and "dinov2" in own["name"].split(JOIN):
             own["layers"] = own["layers"] or "last"  # the one that its authors read
         return make_encoder(**own)

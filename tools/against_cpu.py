@@ -52,7 +52,7 @@ def check_encoder(name: str) -> dict[str, float]:
     pixels = np.random.default_rng(0).integers(256, size=(2, 64, 64), dtype=np.uint8)
     fast = functools.partial(family.trunk, fast=True)
     expected = on_cpu(fast, family.fast_params(params), pixels)
-    trunk = jax.jit(devices.exactly(family.trunk))
+    trunk = jax.jit(devices.without_tf32(family.trunk))
     return {
         precision: distance(trunk(devices.cast(params, dtype), pixels), expected)
         for precision, dtype in devices.PRECISIONS.items()
@@ -98,7 +98,7 @@ def check_system(name: str) -> dict[str, float]:
     expected = on_cpu(fast, variables | experiment.frozen(local), batch)
     for precision in devices.PRECISIONS:
         experiment, _ = make_trial(name, settings | {"precision": precision})
-        plain = jax.jit(devices.exactly(functools.partial(outputs, experiment, False)))
+        plain = jax.jit(devices.without_tf32(functools.partial(outputs, experiment, False)))
         results = plain(variables | experiment.frozen(local), batch)
         found[precision] = float(np.max(list(map(distance, results, expected))))
     return found
@@ -142,6 +142,6 @@ def check_classifier() -> dict[str, float]:
     """It always computes in float32."""
     cells = np.random.default_rng(0).standard_normal((ROWS, 2, 64, 384), np.float32)
     inputs = random_classifier(*cells.shape[2:]), cells, make_trial("grounded", {})[1]
-    results = jax.jit(devices.exactly(classifier_outputs))(*inputs)
+    results = jax.jit(devices.without_tf32(classifier_outputs))(*inputs)
     expected = on_cpu(classifier_outputs, *inputs)
     return {"float32": float(np.max(list(map(distance, results, expected))))}

@@ -44,7 +44,7 @@ def peak_gflops(course: Course) -> float:
     x = jax.random.normal(jax.random.key(0), (n, n), course.precision)
     y = torch.randn(n, n, dtype=getattr(torch, course.precision), device=course.device)
     multiply = jax.jit(
-        devices.exactly(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
+        devices.without_tf32(lambda x: jax.numpy.matmul(x, x, preferred_element_type="float32"))
     )
     runners = lambda: multiply(x).block_until_ready(), lambda: (y @ y)[0, 0].item()
     return 2 * n**3 / min(seconds(each, 0) for each in runners for _ in range(5)) / 1e9

@@ -55,7 +55,7 @@ class Devices:
         """Jits `function(shared, batch)` so that each device does its own rows of the batch."""
         whole, rows = self.replicated.spec, self.split.spec
         each = jax.shard_map(
-            exactly(function),
+            without_tf32(function),
             mesh=self.mesh,
             in_specs=(whole, rows),
             out_specs=rows,
@@ -67,7 +67,7 @@ class Devices:
         """`jit_rows` for a NumPy batch of any size, with NumPy results."""
         apart = self.jit_rows(function)
         # Devices that share weights must stay in step, even once their own texts have ended.
-        together = jax.jit(exactly(function), out_shardings=self.split)
+        together = jax.jit(without_tf32(function), out_shardings=self.split)
 
         @functools.wraps(function)
         def call(shared: PyTree, batch: PyTree) -> PyTree:
@@ -204,7 +204,7 @@ def compute_dtype(precision: str) -> Any:
     return PRECISIONS[resolve_precision(precision)]
 
 
-def exactly(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+def without_tf32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """For tracing. On recent GPUs, float32 products would otherwise be rounded to TF32."""
 
     @functools.wraps(function)

@@ -49,7 +49,7 @@ def image_trunk(family: Family, dtype: Any, plain: bool = False) -> Callable[[Pi
     params = jax.tree.unflatten(tree, leaves)
 
     @jax.jit
-    @devices.exactly
+    @devices.without_tf32
     def encode(params: PyTree, pixels: UInt8[Array, "size size"]) -> Activations:
         features = family.trunk(params, pixels[None], fast)
         return {name: x[0].astype(FEATURE_DTYPE) for name, x in features.items()}

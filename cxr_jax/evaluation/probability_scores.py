@@ -66,7 +66,7 @@ def probability_scores(
             if score == "auc" and not np.isnan(value):
                 areas.append(drawn)
         rows = known[:, column]
-        scores |= _honesty(truth[rows, column], probabilities[rows, column])
+        scores |= _calibration_scores(truth[rows, column], probabilities[rows, column])
     mean_drawn = np.ma.masked_invalid(areas).mean(0).filled(np.nan) if areas else None
     return each, {
         "mean_auc": mean_of_known(scores["auc"] for scores in each.values()),
@@ -96,7 +96,7 @@ def _rates(truth: Truth, flagged: Truth, weights: Weights) -> dict[str, np.ndarr
     }
 
 
-def _honesty(truth: Truth, probabilities: Probabilities) -> dict[str, float | None]:
+def _calibration_scores(truth: Truth, probabilities: Probabilities) -> dict[str, float | None]:
     return {
         "brier": float(np.mean((probabilities - truth) ** 2)) if len(truth) else None,
         "expected": float(probabilities.sum()),  # cases, to set beside the support

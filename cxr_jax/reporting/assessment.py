@@ -65,13 +65,14 @@ def observe(system: System, part: Part) -> Assessment:
         order = controls.shuffled_order(len(part), [study.patient for study in part.studies])
         [shuffled] = predict_all(system, part.showing(order), keys[TEST])
     parameters = sum(x.size for x in jax.tree.leaves(system.weights.variables["params"]))
+    clearing = scoring.clearing(system.experiment, part.studies, [*predictions.values()][-1])
     return Assessment(
         studies=part.studies,
         predictions=predictions,
         shuffled=shuffled,
         cases=cases,
         details=_details(system, part, list(predictions.values()), cases),
-        measured={"parameters": parameters, **classifier_facts(system, part.slots)},
+        measured={"parameters": parameters, **classifier_facts(system, part.slots), **clearing},
     )
 
 
@@ -130,8 +131,9 @@ def _score_extra(system: System, extra: Extra) -> dict[str, Any]:
     names = scoring.known_findings(experiment, studies)
     scorer, texts = experiment.scorer(studies, names), scoring.scored_texts(experiment, predictions)
     result = scoring.evaluate(scorer, predictions, texts, scoring.controls_of(scorer, texts))
-    about = {"dataset": extra.kind, "split_hash": extra.record()["split_hash"]}
+    about: dict[str, Any] = {"dataset": extra.kind, "split_hash": extra.record()["split_hash"]}
     groups = scoring.by_group(experiment, studies, predictions, names)
+    about |= scoring.clearing(experiment, studies, predictions)
     return about | result.pop(TEST) | result | {"groups": groups, "trained_on": len(extra.train)}
 
 
@@ -180,6 +182,8 @@ def _details(
             "thresholds": rounded(each.thresholds),
             "indeterminate": list(each.indeterminate),
             "not_assessed": list(each.not_assessed),
+            "acute": each.acute,
+            "acute_probability": each.acute_probability,
         }
         for study, each in zip(test.studies, styles[-1], strict=True)
     }

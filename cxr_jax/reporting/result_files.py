@@ -21,7 +21,7 @@ TEST = "test"  # the key of the first style: the decoder's, if there is one
 # Entries of the metrics that need the model or the data, and so are kept as they are without.
 MEASURED = (
     *("parameters", "val", "tradeoff", "tradeoff_style", "classifier", "locator", "located"),
-    *("extra", "would_withhold"),
+    *("extra", "would_withhold", "clearing"),
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.writers.prediction import Prediction
@@ -13,6 +14,8 @@ from cxr_jax.evaluation.probability_scores import auc, mean_of_known, probabilit
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.truth import truth_table
 from cxr_jax.experiment import Experiment
+from cxr_jax.findings.terms import known_as
+from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
 
 
 def scored_texts(experiment: Experiment, predictions: Sequence[Prediction]) -> list[str]:
@@ -99,6 +102,46 @@ def by_group(
 
     groups = groups_of(studies).items()
     return {trait: {name: of_group(rows) for name, rows in each.items()} for trait, each in groups}
+
+
+def clearing(
+    experiment: Experiment, studies: Sequence[Study], predictions: Sequence[Prediction]
+) -> dict[str, Any]:
+    """Counts the cleared studies of each kind, for all views and for each, beside a blind control.
+
+    The result is `{"clearing": {view: {kind: share}}}`, or empty if nothing acute is labelled.
+    The kinds are `normal` (no acute finding), `acute` and `pneumothorax`. A view's `shuffled` has
+    the same kinds, with each study given another patient's answer.
+    """
+    names = [name for name in experiment.finding_names if is_acute(name)]
+    reports, labels = [s.report for s in studies], [s.labels for s in studies]
+    truth = truth_table(reports, labels, names, experiment.labeler)
+    if not predictions[0].acute or np.isnan(truth).all():
+        return {}
+    acute, is_pneumothorax = (truth == 1).any(1), [known_as(x) == PNEUMOTHORAX for x in names]
+    kinds = {
+        "normal": ~acute & (truth == 0).any(1),
+        "acute": acute,
+        "pneumothorax": (truth[:, is_pneumothorax] == 1).any(1),
+    }
+    cleared = np.array([each.acute == "no" for each in predictions])
+
+    def shares(rows: Sequence[int], answers: np.ndarray) -> dict[str, Any]:
+        return {kind: _share(answers[members[rows]]) for kind, members in kinds.items()}
+
+    def of_view(rows: list[int]) -> dict[str, Any]:
+        blind = shuffled_order(len(rows), [studies[row].patient for row in rows])
+        return shares(rows, cleared[rows]) | {"shuffled": shares(rows, cleared[rows][blind])}
+
+    views = {"all": list(range(len(studies)))} | groups_of(studies).get("view", {})
+    return {"clearing": {view: of_view(rows) for view, rows in views.items()}}
+
+
+def _share(cleared: np.ndarray) -> dict[str, Any]:
+    """The counts, and Wilson's 95% interval of their ratio."""
+    count, total = int(cleared.sum()), len(cleared)
+    ends = binomtest(count, total).proportion_ci(method="wilson") if total else None
+    return {"cleared": count, "studies": total, "interval": ends and list(map(float, ends))}
 
 
 def _probabilities(scorer: Scorer, predictions: Sequence[Prediction]) -> np.ndarray:

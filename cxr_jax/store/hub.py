@@ -1,4 +1,4 @@
-"""Finds a run or an export: in a folder, or on the Hugging Face hub as hf://OWNER/NAME."""
+"""Finds a run or an export: in a folder, in the package, or on the Hugging Face hub as hf://OWNER/NAME."""
 
 import os
 import re
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
+
+BUILTIN = "builtin"  # the model that ships with the package
 
 # Data alone is fetched: never code, and never the exported program.
 _FILES = (
@@ -22,6 +24,8 @@ _FILES = (
 
 def local_folder(source: str | os.PathLike[str]) -> Path:
     name = os.fspath(source)
+    if name == BUILTIN:
+        return Path(__file__).parent / BUILTIN
     if not name.startswith("hf:/"):  # as a Path, it has lost one of its slashes
         return Path(name)
     if not (found := re.fullmatch(r"hf://?([\w.-]+/[\w.-]+)(?:@([\w.-]+))?/?", name)):

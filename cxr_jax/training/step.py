@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from cxr_jax.base.devices import exactly, paced
+from cxr_jax.base.devices import paced, without_tf32
 from cxr_jax.encoders.images import Images
 from cxr_jax.models.backbone import TAIL, Variables
 from cxr_jax.models.captioner import Captioner
@@ -67,8 +67,8 @@ class Stepper:
         self.steps_per_epoch = steps_per_epoch
         self.schedules = _schedules(settings, steps_per_epoch)
         self.optimizer = make_optimizer(self.schedules, settings.clip_norm, settings.weight_decay)
-        train, own = jax.jit(exactly(self.train_step), donate_argnums=(0, 1)), frozen or {}
-        measure = jax.jit(exactly(self.measure_step), donate_argnums=1)
+        train, own = jax.jit(without_tf32(self.train_step), donate_argnums=(0, 1)), frozen or {}
+        measure = jax.jit(without_tf32(self.measure_step), donate_argnums=1)
         self.train = paced(lambda *arguments: train(*arguments, own))
         self.lower = lambda *arguments: train.lower(*arguments, own)
         self.measure = paced(lambda *arguments: measure(*arguments, own))

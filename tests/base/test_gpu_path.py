@@ -30,7 +30,7 @@ def test_auto_precision(capability, precision, monkeypatch):
 
 def test_float32_is_not_tf32(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    square = jax.make_jaxpr(devices.exactly(lambda x: x @ x))(jax.numpy.ones((2, 2)))
+    square = jax.make_jaxpr(devices.without_tf32(lambda x: x @ x))(jax.numpy.ones((2, 2)))
     assert "HIGHEST" in str(square)
 
 

@@ -28,7 +28,7 @@ DECODERS = {(recipe.decoder, recipe.generator): name for name, recipe in systems
 def lower(function, *arguments):
     """Zeros in the shape of its results."""
     leaves, tree = jax.tree.flatten(arguments)  # `export` would fill them with what is no array
-    flat = jax.jit(devices.exactly(lambda leaves: function(*tree.unflatten(leaves))))
+    flat = jax.jit(devices.without_tf32(lambda leaves: function(*tree.unflatten(leaves))))
     exported = jax.export.export(flat, platforms=["cuda"])(leaves)
     return exported.out_tree.unflatten([np.zeros(x.shape, x.dtype) for x in exported.out_avals])
 

@@ -112,7 +112,7 @@ class Races:
         def gradients() -> dict[str, np.ndarray]:
             """Without dropout, whose random bits differ between the libraries."""
             gradient = jax.grad(lambda *inputs: stepper.loss(model, *inputs)[0])
-            found = jax.jit(devices.exactly(gradient))(self.variables, batches[0], key)
+            found = jax.jit(devices.without_tf32(gradient))(self.variables, batches[0], key)
             return flatten_dict(jax.device_get(found["params"]["decoder"]), sep="/")
 
         def twin(form: Form) -> tuple[Runner, float]:

@@ -95,7 +95,7 @@ class Races:
             gradient = jax.grad(
                 lambda own, frozen: stepper.loss(self.model, own | frozen, batch, key)[0]
             )
-            found = jax.jit(devices.exactly(gradient))(self.variables, frozen)
+            found = jax.jit(devices.without_tf32(gradient))(self.variables, frozen)
             return flatten_dict(jax.device_get(found["params"]["decoder"]), sep="/")
 
         def twin(form: Form) -> tuple[Runner, float]:

@@ -25,14 +25,14 @@ class Careful:
         return [[self._write(each, row) for row in range(len(images))] for each in beliefs if each]
 
     def _write(self, belief: ClassifierOutput, row: int) -> Prediction:
-        probabilities, thresholds, rule_out, _, assessed = (
-            by_name(self.names, values[row]) for values in belief
+        probabilities, thresholds, _, assessed = (
+            by_name(self.names, values[row]) for values in belief[:4]
         )
         findings = [name for name in self.names if name != NO_FINDING]
         prediction = careful_prediction(
             probabilities,
             {name: thresholds[name] for name in findings if assessed[name]},
-            {name: min(rule_out[name], thresholds[name]) for name in findings if assessed[name]},
+            {},
             [name for name in findings if not assessed[name]],
         )
         return dataclasses.replace(prediction, thresholds=thresholds)

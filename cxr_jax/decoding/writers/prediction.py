@@ -23,6 +23,9 @@ class Prediction:
     indeterminate: tuple[str, ...] = ()  # assessed, and neither stated nor denied
     not_assessed: tuple[str, ...] = ()  # what the classifier cannot tell on these views
     unsupported: tuple[str, ...] = ()  # a decoder's sentences that the classifier does not support
+    # `yes` if an acute finding is stated or suspected, and `no` if the study is cleared.
+    acute: Literal["yes", "no", "uncertain", ""] = ""  # empty without a classifier, or if withheld
+    acute_probability: float | None = None  # that there is any acute finding
 
     def section(self, name: str) -> str:
         """What is scored against references of `findings`, `impression` or `both`."""

@@ -27,9 +27,12 @@ class ClassifierOutput(NamedTuple):
 
     probability: PerFinding
     threshold: PerFinding  # above which to report a finding
-    rule_out: PerFinding  # below which to deny it
     f1_weight: PerFinding  # how far one study moves the finding's F1
     assessed: Bool[Array | np.ndarray, "batch findings"]  # whether these views can tell at all
+    acute_probability: Float[Array | np.ndarray, " batch"]  # that there is any acute finding
+    # Whether the study lies under both clearing limits. It is cleared if nothing acute is flagged.
+    clearable: Bool[Array | np.ndarray, " batch"]
+    no_pneumothorax: Bool[Array | np.ndarray, " batch"]  # under that finding's own limit
 
     def at(self, sensitivity: Float[np.ndarray, " findings"]) -> "ClassifierOutput":
         """Unchanged at 0.5. Towards 1 the thresholds fall to 0, and more is reported."""
@@ -88,8 +91,9 @@ class Classifier(NamedTuple):
         # A straight line would be too sure of the few studies with very high scores.
         logits = own.scale * jnp.arcsinh(maps.sum((1, 2)) / own.scale) + own.intercept
         probability = jax.nn.sigmoid(logits)
+        no = jnp.zeros(len(cells), bool)
         return ClassifierOutput(
-            probability, own.threshold, own.rule_out, own.f1_weight, own.assessed > 0
+            probability, own.threshold, own.f1_weight, own.assessed > 0, probability.max(1), no, no
         ), maps
 
     def kinds(

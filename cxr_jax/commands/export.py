@@ -1,22 +1,21 @@
-"""The `export` command."""
+"""The `export` command, which writes the part of a run that can be published."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from cxr_jax.base.console import say
-from cxr_jax.commands.shared import AddFlag
+from cxr_jax.commands.shared import MODEL, AddFlag
 from cxr_jax.config import PRETRAINED
 from cxr_jax.reporting.model_card import model_card
-from cxr_jax.store.export import check_output, check_words, write_export
+from cxr_jax.store.export import check_output, write_export
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import local_folder
-from cxr_jax.store.seen import read_seen
 
 OVERRIDES = "If the encoder's weights have moved, name them with --config.encoder.weights=FOLDER."
 
 
 def flags(add: AddFlag) -> None:
-    add("--workdir", type=Path, required=True, metavar="RUN")
+    add("--workdir", type=Path, required=True, metavar="RUN", help=MODEL)
     add("--output", type=Path, required=True, metavar="DIR")
 
 
@@ -24,6 +23,5 @@ def run(workdir: Path, output: Path, overrides: Mapping[str, str] | None = None)
     check_output(output)
     source = RunFolder(local_folder(workdir))
     system = source.system(overrides or {}, allowed=PRETRAINED)
-    check_words(system, source)
-    write_export(system, source, output, model_card(system, source), read_seen(source))
+    write_export(system, source, output, model_card(system, source))
     say(f"Exported to {output}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 AddFlag = Callable[..., object]  # an argument parser's `add_argument`
 
-MODEL = "a run, an export or hf://OWNER/NAME"
+MODEL = "a run, an export, builtin or hf://OWNER/NAME"
 # A command whose `OVERRIDES` is one of these takes --config.KEY=VALUE.
 ANY_KEY = "Set any config key with --config.KEY=VALUE (`cxr-jax config NAME` lists them)."
 DECODE_KEYS = "Change decoding with --config.decode.KEY=VALUE."

@@ -1,13 +1,15 @@
-"""Writes a small folder for inference, with no report, study id, path or optimiser state in it."""
+"""Writes an export: a small folder for inference, with no report, id, path or optimiser state."""
 
 import contextlib
 import dataclasses
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
 
+from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, write_text
 from cxr_jax.config import DATA_PATHS, override
@@ -16,7 +18,7 @@ from cxr_jax.store import local_weights
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.privacy import private_words
 from cxr_jax.store.program import PROGRAM, serialized_program
-from cxr_jax.store.seen import Seen, write_seen
+from cxr_jax.store.seen import Seen, publishable, write_seen
 from cxr_jax.system import System
 
 CARD = "README.md"
@@ -39,9 +41,26 @@ def check_words(system: System, source: RunFolder) -> None:
 
 
 def write_export(
-    system: System, source: RunFolder, output: Path, card: str, lineage: Sequence[Seen]
+    system: System,
+    source: RunFolder,
+    output: Path,
+    card: str,
+    also_seen: Sequence[Seen] = (),
+    *,
+    program: bool = True,
 ) -> None:
-    experiment, program = system.experiment, serialized_program(system)
+    """Writes `system`, which came from `source`, to a new folder. Every export is written here.
+
+    `also_seen` is what the system has learnt from since it left `source`, as in calibration.
+    """
+    check_words(system, source)
+    experiment, lineage = system.experiment, publishable(source, also_seen)
+    if program and not all(getattr(part, "IN_JAX", True) for part in experiment.encoder.parts):
+        say(f"The export has no {PROGRAM}, since its encoder runs in PyTorch. cxr-jax loads it.")
+        program = False
+    if experiment.dataset.private or any(each.private is None for each in lineage):
+        # A signature's split is a hash of the test studies' ids, and a few ids can be guessed.
+        card = re.sub(r"\bsplit:[0-9a-f]{8}\b", "split:private", card)
     config = override(experiment.config, {})
     # Where the data lay is nobody's business.
     config.update_from_flattened_dict(dict.fromkeys([*DATA_PATHS, "train.init_from"]))
@@ -64,7 +83,8 @@ def write_export(
             write_seen(folder, lineage)
         if guards := source.guards():
             guards.save(folder.guards_file)
-        (partial / PROGRAM).write_bytes(program)
+        if program:
+            (partial / PROGRAM).write_bytes(serialized_program(system))
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from cxr_jax import __version__
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, flatten, read_json
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 OWN_VOCABULARY = "own_vocabulary.json"  # see `Experiment.own_vocabulary`
 LANGUAGE_MODEL = "language_model_sha256"  # all that is stored of its frozen weights
 

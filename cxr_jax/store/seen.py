@@ -1,41 +1,58 @@
-"""seen.json: salted hashes of the patients and pictures that a model has learnt from.
+"""Records, in seen.json, salted hashes of the pictures and patients that a model has learnt from.
 
-They let another user keep those out of a test. The same check, tried on every short id, recovers
-the ids, so the hashes slow a search down but do not prevent it.
+They keep those studies out of a later test. A patient's id is short enough to guess, and then no
+hash hides it, so the hashes of private patients are listed apart and never leave the run folder.
 """
 
 import hashlib
+import re
 import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cxr_jax.base.console import warn
+from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import read_json, write_json
+from cxr_jax.data.datasets.custom import layout
 from cxr_jax.data.splits import patient_key
 from cxr_jax.pipeline.part import Part
 from cxr_jax.store.folder import RunFolder
 
 FILE = "seen.json"
-# Record numbers are few enough to guess, so each guess is made to cost. Pictures are not.
-PATIENT_ROUNDS = 1000
+PATIENT_ROUNDS = 1000  # of PBKDF2, where a picture's key has one
 UNNAMED = "of study "  # how a patient who has no id starts. Another source's may be named alike
+# The public datasets, and how each spells a patient. Private data is often put into the layout of
+# one of them, so a source is public only if all of its patients are spelled that way.
+PUBLIC = {
+    "iu_xray": r"CXR[1-3]?\d{1,3}(_(\d_)?IM-\d+)?",
+    "chestx_ray14": r"nih-([12]?\d{1,4}|30[0-8]\d\d)",
+    "chexpert": r"patient[0-6]\d{4}",
+    "mimic_cxr": r"p1\d{7}",
+    "phantoms": r"phantom-\d+",
+}
 
 Identity = tuple[str, Sequence[str]]  # a study's patient, and the keys of its pictures
 
 
 class Seen(NamedTuple):
-    """Of one run. A fine-tuned model has one for each run that it descends from."""
+    """The hashes of one run or calibration. A model has one for each that it descends from."""
 
     salt: str
-    hashes: Sequence[str]
+    hashes: Sequence[str]  # of pictures, and of the patients of public datasets
+    private: Sequence[str] | None  # all other hashes; None where an export has dropped some
 
     @classmethod
-    def of(cls, studies: Iterable[Identity]) -> "Seen":
-        salt = secrets.token_hex(16)
-        names = {name for study in studies for name in _names(study)}
-        return cls(salt, sorted(_hash(salt, *name) for name in names))
+    def of(cls, studies: Iterable[Identity], kind: str = "") -> "Seen":
+        """Hashes the studies of one source, which is private unless `kind` names a public one."""
+        studies, salt = list(studies), secrets.token_hex(16)
+        patients = {patient for patient, _ in studies if not patient.startswith(UNNAMED)}
+        is_public = kind in PUBLIC and all(re.fullmatch(PUBLIC[kind], x) for x in patients)
+        named = {_hash(salt, patient_key(patient), PATIENT_ROUNDS) for patient in patients}
+        pictures = {_hash(salt, key, 1) for _, keys in studies for key in keys}
+        if is_public:
+            return cls(salt, sorted(pictures | named), [])
+        return cls(salt, sorted(pictures), sorted(named))
 
 
 def identities(*parts: Part) -> list[Identity]:
@@ -43,11 +60,19 @@ def identities(*parts: Part) -> list[Identity]:
     return [(study.patient, keys) for study, keys in pairs]
 
 
+def source_kind(dataset: str, source: str | None) -> str:
+    """Returns the kind of a run's own data, since ChestX-ray14 and CheXpert arrive as `custom`."""
+    if dataset == "custom" and source and Path(source).exists():
+        return layout(Path(source))[0]
+    return dataset
+
+
 def were_seen(lineage: Sequence[Seen], studies: Sequence[Identity]) -> list[bool]:
+    """Returns, for each study, whether the model has learnt from its patient or a picture of it."""
     names, found = {name for study in studies for name in _names(study)}, set()
-    for salt, hashes in lineage:
-        known = set(hashes)
-        found |= {name for name in names if _hash(salt, *name) in known}
+    for salt, hashes, private in lineage:
+        if known := {*hashes, *(private or ())}:
+            found |= {name for name in names if _hash(salt, *name) in known}
     return [not found.isdisjoint(_names(study)) for study in studies]
 
 
@@ -55,21 +80,67 @@ def write_seen(folder: RunFolder, lineage: Sequence[Seen]) -> None:
     write_json(folder.path / FILE, [each._asdict() for each in lineage])
 
 
-def read_seen(folder: RunFolder, visited: Sequence[Path] = ()) -> list[Seen]:
-    """A run of an earlier format has no such file, but its split says the same."""
-    if (file := folder.path / FILE).exists():
-        try:
-            return [Seen(str(x["salt"]), list(map(str, x["hashes"]))) for x in read_json(file)]
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{file}: damaged ({error!r})") from error
-    if not folder.has_begun:
-        warn(f"{folder.path}: does not record whom it learnt from, so that cannot be checked")
-        return []
-    split, first = folder.split(), folder.header()["config"]["train"].get("init_from")
-    own = Seen.of((entry["patient"], entry["images"]) for entry in split["train"] + split["val"])
-    if not first or folder.path in visited:
+def read_seen(folder: RunFolder) -> list[Seen]:
+    """Returns what a model has learnt from, and warns if that is not known in full."""
+    lineage = _lineage(folder)
+    if not any(each.hashes or each.private for each in lineage):
+        warn(f"{folder.path}: does not record whom it learnt from, so that cannot be checked.")
+    elif any(each.private is None for each in lineage):
+        warn(
+            f"{folder.path}: does not record its private patients, so another picture of one of "
+            "them cannot be recognised. Leave those patients out yourself, or use the run folder."
+        )
+    return lineage
+
+
+def publishable(source: RunFolder, also: Sequence[Seen] = ()) -> list[Seen]:
+    """Returns the hashes that an export of `source` may hold: none of a private patient."""
+    lineage, header = _lineage(source), source.header()
+    if header["format_version"] < 4 and any(each.private for each in lineage):
+        say(
+            f"{source.path}: was written by an earlier release, so its hashes are kept only where "
+            "they are known to be of a picture or of a public dataset's patient."
+        )
+        if header["config"]["data"]["dataset"] == "iu_xray":
+            lineage = list(map(_with_public_patients, lineage))
+    return [each._replace(private=None) if each.private else each for each in (*also, *lineage)]
+
+
+def _with_public_patients(seen: Seen) -> Seen:
+    """Finds the patients of IU X-Ray and ChestX-ray14 in a list of format 3, by trying each id."""
+    if not (private := set(seen.private or ())):
+        return seen
+    ids = [*(f"CXR{n}" for n in range(1, 4000)), *(f"nih-{n}" for n in range(1, 30806))]
+    found = private.intersection(_hash(seen.salt, patient_key(x), PATIENT_ROUNDS) for x in ids)
+    return Seen(seen.salt, sorted({*seen.hashes, *found}), sorted(private - found))
+
+
+def _lineage(folder: RunFolder, visited: Sequence[Path] = ()) -> list[Seen]:
+    """Reads seen.json. An earlier release's run is hashed anew from its split."""
+    file, header = folder.path / FILE, folder.header()
+    try:
+        stored = list(map(_record, read_json(file))) if file.exists() else []
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{file}: damaged ({error!r})") from error
+    if not folder.has_begun or (stored and header["format_version"] >= 4):
+        return stored
+    split, data = folder.split(), header["config"]["data"]
+    studies = ((entry["patient"], entry["images"]) for entry in split["train"] + split["val"])
+    own = Seen.of(studies, source_kind(data["dataset"], data.get("source")))
+    if stored:  # the first record adds only the further sources to what the split says
+        return [own, *(stored if data.get("extra") else stored[1:])]
+    first = RunFolder(Path(header["config"]["train"].get("init_from") or folder.path))
+    if first.path in (folder.path, *visited):
         return [own]
-    return [own, *read_seen(RunFolder(Path(first)), [*visited, folder.path])]
+    inherited = _lineage(first, [*visited, folder.path]) if first.exists else []
+    return [own, *(inherited or [Seen("", [], None)])]
+
+
+def _record(stored: dict[str, Any]) -> Seen:
+    salt, hashes = str(stored["salt"]), list(map(str, stored["hashes"]))
+    if "private" not in stored:  # format 3 has one list, in which any hash may be a patient's
+        return Seen(salt, [], hashes)
+    return Seen(salt, hashes, stored["private"] and list(map(str, stored["private"])))
 
 
 def _names(study: Identity) -> list[tuple[str, int]]:

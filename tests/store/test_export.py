@@ -16,6 +16,7 @@ from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.privacy import private_words
+from cxr_jax.store.seen import read_seen, were_seen
 from cxr_jax.text.vocabulary import Vocabulary
 
 SECRETS = ("zorblatt", "quenneville", "88412907", "555-0142", "03/14/2019", "kazoo")
@@ -55,6 +56,7 @@ def test_it_holds_no_identifier_and_no_path(run):
     files = contents(run.parent / "export")
     assert {"program.jaxexport", "wording.json", "seen.json"} <= {path.name for path in files}
     private = *SECRETS, "mrn-", str(run.parent), str(ROOT), "site-packages"
+    private += (metrics(run)["signature"]["split_hash"],)  # which is a hash of study ids
     for path, data in files.items():
         assert not [word for word in private if word.lower().encode() in data.lower()], path
     assert "effusion" in json.loads((run.parent / "export/vocabulary.json").read_text())
@@ -122,7 +124,7 @@ def test_an_older_models_words_are_checked_where_its_reports_are_not_at_hand(run
 
 
 def test_what_it_learnt_from_is_left_out_of_a_test(run, tmp_path):
-    """Two studies have a known picture under a new id, and one has a known patient."""
+    """Two studies have a known picture under a new id. Only the run knows a third's patient."""
     learnt = [int(entry["id"]) for entry in RunFolder(run).split()["train"][-2:]]
     table = write_table(tmp_path / "t.csv", [*learnt, *range(6200, 6210)])
     table.write_text(table.read_text().replace("MRN-", "X-").replace("X-6200", "mrn-i"))
@@ -133,8 +135,11 @@ def test_what_it_learnt_from_is_left_out_of_a_test(run, tmp_path):
         f"--output={tmp_path}/out",
     )
     main(list(flags))
-    assert metrics(tmp_path / "out")["external"]["seen"] == 3
-    assert metrics(tmp_path / "out")["test"]["studies"] == 9
+    assert metrics(tmp_path / "out")["external"]["seen"] == 2
+    assert metrics(tmp_path / "out")["test"]["studies"] == 10
+    patient = [("mrn-i", [])]
+    assert were_seen(read_seen(RunFolder(run)), patient) == [True]
+    assert were_seen(read_seen(RunFolder(run.parent / "export")), patient) == [False]
 
     before = contents(tmp_path / "out")
     assert "would be replaced" in refusal(*flags, "--config.data.equalize=true")

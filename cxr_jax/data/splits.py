@@ -12,7 +12,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.study import SPLITS, Study
-from cxr_jax.data.tables.cells import id_key, plain_number
+from cxr_jax.data.tables.cells import id_key
 from cxr_jax.data.tables.text_files import naming, parse_json, read_text
 from cxr_jax.data.xray.files import name_studies
 
@@ -138,7 +138,7 @@ def _listed_splits(path: Path, ids: Collection[str]) -> dict[str, str]:
 def _shuffled_patients(studies: Sequence[Study], seed: int) -> list[str]:
     # A hash, unlike a generator, gives one order on every machine and library version.
     patients = {patient_key(study.patient) for study in studies}
-    return sorted(patients, key=lambda name: fingerprint(seed, name))
+    return sorted(patients, key=lambda name: fingerprint(seed, name.lstrip("0")))
 
 
 def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[Study], list[Study]]:
@@ -150,11 +150,8 @@ def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[S
 
 
 def patient_key(patient: str) -> str:
-    """One spelling for p7 and P7, and for 01234, 1234.0 and 1,234, as spreadsheets rewrite them.
-
-    Seeded splits follow from it, so the key of a plain id must never change.
-    """
-    return plain_number(patient).upper().lstrip("0").removesuffix(".0")
+    """Returns the spelling by which patients are compared, which is that of every id."""
+    return id_key(patient)
 
 
 def _refuse_leaks(parts: Parts, origin: str) -> None:

@@ -23,6 +23,7 @@ class Source:
     phantoms: int = 0
     visits: int = 1
     findings: str = ""  # joined by commas
+    one_study_per_patient: bool = False
 
     @property
     def finding_names(self) -> tuple[str, ...]:

@@ -32,8 +32,11 @@ def restore_id(cell: str) -> str:
 
 
 def id_key(id_: str) -> str:
-    """Equal for the ids that a spreadsheet or a typist could have made of one another."""
-    key = plain_number(id_).casefold()
+    """Returns one spelling for p7 and P7, and for 01234, 1234.0 and 1,234. Only "" gives "".
+
+    Seeded splits follow from it, so the key of a plain id must never change.
+    """
+    key = plain_number(id_).upper()
     return key.removesuffix(".0").lstrip("0") or key[:1]
 
 

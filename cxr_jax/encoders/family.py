@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PyTree, UInt8
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
+from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.weights import (
     RANDOM,
     Shapes,
@@ -42,54 +43,61 @@ SETTING = "encoder.weights"
 class Family(abc.ABC):
     """One network, cut in two: a frozen trunk whose output is cached, and a trained tail.
 
-    The fields are keys of `config.encoder`.
+    The fields are keys of `config.encoder`. A subclass that is a dataclass may add its own.
     """
 
     NAME: ClassVar[str]  # set by `register`
     WEIGHTS: ClassVar[str] = RANDOM  # the default
-    FAST_NEEDS_FLOAT32: ClassVar[bool] = False  # whether `fast_trunk` does, in any precision
-    FAST_IMAGES: ClassVar[int] = 2  # that it takes at a time: more would outgrow a CPU's cache
+    IN_JAX: ClassVar[bool] = True  # if not, `trunk` cannot be traced, tuned or exported
+    ADAPTED: ClassVar[tuple[str, ...]] = ()  # the names of the layers that take LoRA adapters
+    FAST_NEEDS_FLOAT32: ClassVar[bool] = False  # whether `fast_trunk` ignores a lower precision
+    FAST_IMAGES: ClassVar[int] = 2  # in a batch of `fast_trunk`: more would outgrow a CPU's cache
 
     weights: str
     image_size: int
     finetune_blocks: int = 0
+    lora_rank: int = 0
     final_pool: bool = True
 
     @property
     @abc.abstractmethod
     def depth(self) -> int:
-        """The number of blocks."""
+        """Returns the number of blocks."""
 
     @abc.abstractmethod
     def blocks(self, start: int, stop: int) -> nn.Module:
-        """Some blocks, from `Activations` to `Activations`. The first does the preprocessing."""
+        """Returns some blocks, which map `Activations`. Block 0 also normalises the pixels."""
 
     @abc.abstractmethod
     def tensor_shapes(self) -> Shapes:
-        """The tensors that are used, named and shaped as in the published file."""
+        """Returns the name and shape of each tensor that is read from the published file."""
 
     @abc.abstractmethod
     def port(self, tensors: Tensors) -> dict[str, PyTree]:
-        """The parameters of all the blocks. It must work under `jax.jit`, for `export`."""
+        """Converts the tensors to Flax's parameters. `export` calls it under `jax.jit`."""
 
     def transform(self, features: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """Applied to the last block's outputs, before they are standardised."""
+        """Transforms the last block's outputs, before they are standardised."""
         return features
 
     @classmethod
     def native_size(cls, weights: str) -> int:
-        """The image size, unless the config sets one."""
+        """Returns the image size that is used unless the config sets one."""
         return 224
 
+    def own_preparation(self, equalize: bool) -> Preparation:
+        """Returns the preparation that came with the weights, for `encoder.preparation=own`."""
+        raise InputError(f"{self.NAME} has no preparation of its own. Unset encoder.preparation.")
+
     def architecture(self) -> Any:
-        """Whatever else, besides the tensors, came with the weights and shapes the features."""
+        """Returns whatever came with the tensors and also shapes the features, for the digest."""
         return None
 
     def random_tensors(self) -> Tensors:
         return random_tensors(self.tensor_shapes())
 
     def fast_params(self, params: dict[str, PyTree]) -> dict[str, PyTree]:
-        """With `fast_trunk`, a form of the trunk for many images on a CPU, if there is one."""
+        """Converts the parameters for `fast_trunk`, a form of the trunk that suits a CPU."""
         return params
 
     def fast_trunk(self, params: PyTree, inputs: Activations) -> Activations:
@@ -97,23 +105,37 @@ class Family(abc.ABC):
 
     def __post_init__(self) -> None:
         if not 0 <= self.finetune_blocks <= self.depth:
-            raise InputError(f"encoder.finetune_blocks must be 0 to {self.depth} for {self.NAME}")
+            raise InputError(
+                f"encoder.finetune_blocks must be 0 to {self.depth}, which is all of this "
+                f"{self.NAME}."
+            )
+        if self.lora_rank and not self.ADAPTED:
+            raise InputError(
+                f"{self.NAME} takes no LoRA adapters. Use dinov2, or tune whole blocks with "
+                "encoder.finetune_blocks in place of encoder.lora_rank."
+            )
         if not 0 < self.image_size <= MAX_IMAGE_SIZE:
-            raise InputError(f"encoder.image_size must be 1 to {MAX_IMAGE_SIZE}")
+            raise InputError(f"encoder.image_size must be 1 to {MAX_IMAGE_SIZE}.")
+
+    @property
+    def tuned_blocks(self) -> int:
+        """Returns how many of the last blocks are trained, whole or through adapters."""
+        return self.finetune_blocks or (self.depth if self.lora_rank else 0)
 
     @property
     def frozen_blocks(self) -> int:
-        return self.depth - self.finetune_blocks
+        return self.depth - self.tuned_blocks
 
-    def tail(self) -> nn.Module | None:
-        return self.blocks(self.frozen_blocks, self.depth) if self.finetune_blocks else None
+    def tail(self) -> nn.Module:
+        """Returns the tuned blocks. There must be some."""
+        return self.blocks(self.frozen_blocks, self.depth)
 
     def run(self, start: int, stop: int, params: PyTree, inputs: Activations) -> Any:
         return self._run(start, stop, params, inputs) if stop > start else inputs
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
-        """Jitted, so that finding the features' shapes and computing them share one trace."""
+        """Jits the blocks, so that finding their shapes and running them share one trace."""
 
         def blocks(start: int, stop: int, params: PyTree, inputs: Activations) -> Any:
             return self.blocks(start, stop).apply({"params": params}, inputs)
@@ -124,7 +146,7 @@ class Family(abc.ABC):
     def trunk(
         self, params: PyTree, pixels: UInt8[Array, "images size size"], fast: bool = False
     ) -> Activations:
-        """Computes in the dtype of the parameters."""
+        """Runs the frozen blocks, in the dtype of the parameters."""
         inputs = {"grid": pixels[..., None].astype(jax.tree.leaves(params)[0].dtype)}
         if fast:
             return self.fast_trunk(params, inputs)
@@ -144,7 +166,7 @@ class Family(abc.ABC):
 
     @functools.cached_property
     def digest(self) -> str:
-        """Identifies the weights by what is used of them, not by their file."""
+        """Hashes the tensors that are used, so that it does not depend on their file."""
         if self.weights == RANDOM:
             return RANDOM
         digest = tensors_sha256(iter_tensors(self.weights_file, self.tensor_shapes()))
@@ -152,7 +174,7 @@ class Family(abc.ABC):
 
     @functools.cached_property
     def feature_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of one image, as the trunk leaves it."""
+        """Returns the shapes of the trunk's outputs for one image."""
         pixels = jax.ShapeDtypeStruct((1, self.image_size, self.image_size), jnp.uint8)
         features = jax.eval_shape(
             lambda tensors, x: self.trunk(self.port(tensors), x), self.abstract_tensors(), pixels
@@ -164,8 +186,10 @@ class Family(abc.ABC):
         return {name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes}
 
     def cache_key(self, dtype: Any) -> str:
-        """Everything besides the pixels that shapes the trunk's output."""
-        settings = dataclasses.asdict(self) | {"weights": self.digest}
+        """Hashes everything besides the pixels that shapes the trunk's output."""
+        settings = dataclasses.asdict(self)
+        settings |= {"weights": self.digest, "finetune_blocks": self.tuned_blocks}
+        del settings["lora_rank"]  # the adapters come after the trunk
         return fingerprint(FEATURE_VERSION, self.NAME, settings, np.dtype(dtype).name)
 
 
@@ -174,10 +198,10 @@ def normalize(
     mean: tuple[float, ...] = IMAGENET_MEAN,
     deviation: tuple[float, ...] = IMAGENET_STD,
 ) -> Float[Array, "images size size channels"]:
-    """Grey levels as the colour image that a pretrained network expects."""
+    """Converts grey levels to the colour image that a pretrained network expects."""
     return ((grey / 255 - jnp.array(mean)) / jnp.array(deviation)).astype(grey.dtype)
 
 
 def soften(activations: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """A square root tames the long tail of ReLU outputs; the offset keeps its slope finite."""
+    """Shortens the long tail of ReLU outputs by a root. The offset keeps its slope finite."""
     return jnp.sqrt(activations + 1e-4)

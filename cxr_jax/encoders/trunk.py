@@ -1,4 +1,4 @@
-"""The frozen part of one network, compiled for this host's devices."""
+"""Runs the frozen part of an encoder on this host's devices."""
 
 import functools
 from collections.abc import Callable
@@ -6,28 +6,31 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree, UInt8
+from jaxtyping import Array, Bool, PyTree, UInt8
 
 from cxr_jax.base import devices
 from cxr_jax.data.xray.pixels import Pixels
+from cxr_jax.encoders.encoder import Encoder
 from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
+from cxr_jax.encoders.images import Images
 
 MAX_GPU_IMAGES = 256
 GPU_PIXELS = 64 * 224**2  # in a batch on one GPU: fewer images, the larger they are
 
 
 class Trunk:
-    """For a dataset: batches, over all the devices."""
+    """Encodes many images with one network, in batches that are split over the devices."""
 
     def __init__(self, family: Family, dtype: Any, fast: bool | None = None) -> None:
-        """`fast` is the path for many images on a CPU, and by default is taken there alone."""
+        """Loads the weights. `fast` picks the path for CPUs, and by default is true on one."""
         fast = devices.takes_fast_paths() if fast is None else fast
         self.devices = devices.Devices(jax.local_devices())  # however few the decoder takes
         on_gpu = max(1, min(MAX_GPU_IMAGES, GPU_PIXELS // family.image_size**2))
         rows = family.FAST_IMAGES if fast else 1 if jax.default_backend() == "cpu" else on_gpu
         self.batch_size = rows * self.devices.mesh.size
         self.params = self.devices.replicate(_params(family, dtype, fast))
-        self.forward = self.devices.jit_rows(functools.partial(family.trunk, fast=fast))
+        trunk = functools.partial(family.trunk, fast=fast)
+        self.forward = self.devices.jit_rows(trunk) if family.IN_JAX else trunk
 
     def __call__(self, pixels: UInt8[np.ndarray, "images size size"]) -> Activations:
         # One batch shape: an image then has the same features whatever comes with it.
@@ -40,21 +43,38 @@ class Trunk:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(pixels)], *outputs)
 
 
+class StudyTrunk:
+    """Encodes a batch of studies as the cache would hold them, for training from pixels."""
+
+    def __init__(self, encoder: Encoder, dtype: Any) -> None:
+        self.trunks = [Trunk(part, dtype) for part in encoder.parts]
+
+    def __call__(
+        self,
+        pixels: UInt8[np.ndarray, "batch views size size"],
+        views: Bool[np.ndarray, "batch views"],
+    ) -> Images:
+        # Only real views are encoded. An empty slot repeats the view before it.
+        rows = (views.cumsum() - 1).reshape(views.shape)
+        features = tuple(trunk(pixels[views]) for trunk in self.trunks)
+        return Images(jax.tree.map(lambda x: x[rows], features), views)
+
+
 def image_trunk(family: Family, dtype: Any, plain: bool = False) -> Callable[[Pixels], Activations]:
-    """For prediction: one image at a time, on one device. Several threads may call it at once."""
+    """Returns a function that encodes one image on one device. Threads may share it."""
     fast = devices.takes_fast_paths() and not plain
     leaves, tree = jax.tree.flatten(_params(family, dtype, fast))
     for index, leaf in enumerate(leaves):  # each frees the memory that the next one takes
         leaves[index] = jax.device_put(leaf).block_until_ready()
     params = jax.tree.unflatten(tree, leaves)
 
-    @jax.jit
     @devices.without_tf32
-    def encode(params: PyTree, pixels: UInt8[Array, "size size"]) -> Activations:
+    def encode(params: PyTree, pixels: UInt8[Array | np.ndarray, "size size"]) -> Activations:
         features = family.trunk(params, pixels[None], fast)
         return {name: x[0].astype(FEATURE_DTYPE) for name, x in features.items()}
 
-    return lambda pixels: jax.device_get(encode(params, pixels))
+    call = jax.jit(encode) if family.IN_JAX else encode
+    return lambda pixels: jax.device_get(call(params, pixels))
 
 
 def _params(family: Family, dtype: Any, fast: bool) -> PyTree:

@@ -1,4 +1,4 @@
-"""From a study's cached features to what a classifier or a decoder reads of it."""
+"""Turns a study's cached features into what a classifier or a decoder reads."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from cxr_jax.base import devices
@@ -13,14 +14,15 @@ from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
 from cxr_jax.encoders.grids import resample
 from cxr_jax.encoders.images import Images
 
-# `params` are trained, and `constants` measured before that. `frozen` is added just before use.
+# `params` are trained. `constants` are measured before that, or are the published weights under
+# an encoder's adapters. A language model's `frozen` weights are added just before use.
 Variables = dict[str, PyTree]
 
 TAIL = "tail"  # how the names of the encoder's trained parameters start
 
 
 class Description(NamedTuple):
-    """A study's features, as a decoder takes them."""
+    """Holds a study's features, as a decoder takes them."""
 
     regions: Float[Array, "batch regions channels"]
     mask: Bool[Array, "batch regions"]
@@ -37,8 +39,31 @@ class Standardize(nn.Module):
         return (x - mean.value) * scale.value
 
 
+class Adapted(nn.Module):
+    """Runs an encoder's tail with LoRA adapters (Hu et al., 2022), which alone are trained."""
+
+    part: Family
+
+    @nn.compact
+    def __call__(self, inputs: Activations) -> Activations:
+        tail, rank = self.part.tail().clone(parent=None), self.part.lora_rank
+        published = self.variable(
+            "constants", "published", lambda: tail.init(self.make_rng("params"), inputs)["params"]
+        )
+        params = flatten_dict(published.value)
+        for (*layer, kind), weight in list(params.items()):
+            if kind == "kernel" and layer[-1] in self.part.ADAPTED:
+                for name, start, shape in (
+                    ("lora_a", nn.initializers.lecun_normal(), (len(weight), rank)),
+                    ("lora_b", nn.initializers.zeros, (rank, weight.shape[1])),
+                ):
+                    params[*layer, name] = self.param(".".join([*layer, name]), start, shape)
+        dtype = jax.tree.leaves(inputs)[0].dtype
+        return tail.apply({"params": devices.cast(unflatten_dict(params), dtype)}, inputs)  # type: ignore[return-value]
+
+
 class Backbone(nn.Module, kw_only=True):
-    """The encoder's tuned blocks, if there are any, and the standardising of what they give."""
+    """Runs the encoder's tuned blocks, if there are any, and standardises what they give."""
 
     encoder: tuple[Family, ...]  # its parts, for their feature transforms and trained tails
     dtype: Any = jnp.float32
@@ -47,13 +72,15 @@ class Backbone(nn.Module, kw_only=True):
     def setup(self) -> None:
         self.regions, self.vector = Standardize(), Standardize()
         for index, part in enumerate(self.encoder):
-            setattr(self, tail_name(index), part.tail())
+            if part.tuned_blocks:
+                setattr(self, tail_name(index), Adapted(part) if part.lora_rank else part.tail())
 
     def encode(self, images: Images) -> list[Activations]:
-        """The end of each part of the encoder, with leaves of [batch views ...]."""
+        """Returns the output of each part of the encoder, with leaves of [batch views ...]."""
         outputs, rows = [], images.views.shape
         for index, (part, cached) in enumerate(zip(self.encoder, images.features, strict=True)):
-            if tail := getattr(self, tail_name(index)):
+            if part.tuned_blocks:
+                tail = getattr(self, tail_name(index))
                 flat = {
                     k: x.reshape(-1, *x.shape[2:]).astype(self.dtype) for k, x in cached.items()
                 }
@@ -76,12 +103,12 @@ class Backbone(nn.Module, kw_only=True):
         return Description(self.regions(regions), mask, self.vector(vector))
 
     def cells(self, images: Images) -> Float[Array, "batch views cells channels"]:
-        """Each view's standardised grid, row by row."""
+        """Returns each view's standardised grid, row by row."""
         regions = self.standardized(images).regions
         return regions.reshape(*images.views.shape, -1, regions.shape[-1])
 
     def vectors(self, images: Images) -> Float[Array, "batch views 1 dim"]:
-        """Each view's standardised image vector, as a grid of one cell."""
+        """Returns each view's standardised image vector, as a grid of one cell."""
         return self.vector(self._vectors(self.encode(images)))[:, :, None]
 
     def _vectors(self, outputs: list[Activations]) -> Float[Array, "batch views dim"]:
@@ -90,13 +117,31 @@ class Backbone(nn.Module, kw_only=True):
 
     @nn.nowrap
     def run(self, variables: Variables, method: str, *inputs: Any) -> Any:
-        """One of the methods, as a pure function."""
+        """Calls one of the methods as a pure function."""
         return self.apply(self.for_compute(variables), *inputs, method=method)
 
     @nn.nowrap
     def fresh_variables(self, key: PRNGKeyArray) -> Variables:
         model = self.clone(dtype=jnp.float32)
         return {"params": {}, **model.init(key, self.blank_study(), method="standardized")}
+
+    @nn.nowrap
+    def pretrained(self, variables: Variables) -> Variables:
+        """Puts the encoder's published weights in place of the random ones of fresh variables."""
+        params = dict(variables["params"])
+        for index, part in enumerate(self.encoder):
+            if part.tuned_blocks and not part.lora_rank:
+                params[tail_name(index)] = _published_tail(part)
+        return self.with_published({**variables, "params": params})
+
+    @nn.nowrap
+    def with_published(self, variables: Variables) -> Variables:
+        """Adds the published weights that adapters need, and that no model file stores."""
+        constants = dict(variables["constants"])
+        for index, part in enumerate(self.encoder):
+            if part.lora_rank:
+                constants[tail_name(index)] = {"published": _published_tail(part)}
+        return {**variables, "constants": constants}
 
     @nn.nowrap
     def blank_study(self) -> Images:
@@ -106,7 +151,7 @@ class Backbone(nn.Module, kw_only=True):
 
     @nn.nowrap
     def for_compute(self, variables: Variables) -> Variables:
-        """Mixed precision: the parameters are kept in float32, and cast for use."""
+        """Casts the parameters, which are kept in float32, to the dtype of the computation."""
         return {**variables, "params": devices.cast(variables["params"], self.dtype)}
 
 
@@ -114,8 +159,22 @@ def tail_name(part: int) -> str:
     return f"{TAIL}_{part}" if part else TAIL
 
 
+def without_published(variables: Variables) -> Variables:
+    """Undoes `Backbone.with_published`, to leave what must be stored."""
+    constants = variables.get("constants", {}).items()
+    return {**variables, "constants": {k: x for k, x in constants if not k.startswith(TAIL)}}
+
+
+def _published_tail(part: Family) -> PyTree:
+    inputs = {
+        name: np.zeros((1, *shape), np.float32) for name, shape in part.feature_shapes.items()
+    }
+    used = jax.eval_shape(part.tail().init, jax.random.key(0), inputs)["params"]
+    return {name: layer for name, layer in part.load_params().items() if name in used}
+
+
 def _join(grids: list[Array]) -> Float[Array, "batch views side side channels"]:
-    """The parts' channels side by side, on the coarsest of their grids."""
+    """Puts the parts' channels side by side, on the coarsest of their grids."""
     side = min(grid.shape[-2] for grid in grids)
     return jnp.concatenate([resample(grid, side) for grid in grids], axis=-1)
 

@@ -71,7 +71,7 @@ def test_a_dinov2_needs_only_its_name(tmp_path):
 
 def test_another_kind_of_model_is_refused_by_name(tmp_path):
     (chest_encoder(tmp_path) / "config.json").write_text('{"model_type": "vit"}')
-    with pytest.raises(InputError, match=r"config\.json: not a dinov2"):
+    with pytest.raises(InputError, match=r"this is a vit model.*name=torch"):
         DINOv2(weights=str(tmp_path), image_size=70)
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PyTree
 
 from cxr_jax.base.devices import takes_fast_paths
 from cxr_jax.base.errors import InputError
-from cxr_jax.base.products import Dense, einsum
+from cxr_jax.base.products import Dense, einsum, matmul
 from cxr_jax.base.storage import read_json
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import (
@@ -38,7 +38,7 @@ DEFAULT_DEPTHS = (1 / 3, 2 / 3, 1)  # the layers that are read, as shares of the
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """What the two JSON files say. The defaults are a small network, for random weights."""
+    """Holds what the two JSON files say. The defaults are a small network for random weights."""
 
     width: int = 64
     depth: int = 4
@@ -57,25 +57,30 @@ class Architecture:
 class Block(nn.Module):
     net: Architecture
 
+    def dense(self, name: str, x: Array, width: int, bias: bool = True) -> Array:
+        """Applies a linear layer, and its LoRA adapter if the parameters hold one."""
+        y, own = Dense(width, bias, name=name)(x), self.get_variable("params", name)
+        return y + matmul(matmul(x, own["lora_a"]), own["lora_b"]) if "lora_a" in own else y
+
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
         net = self.net
         y = nn.LayerNorm(net.epsilon, name="norm1")(x)
         query, key, value = (
-            Dense(net.width, net.qkv_bias, name=name)(y).reshape(*x.shape[:2], net.heads, -1)
+            self.dense(name, y, net.width, net.qkv_bias).reshape(*x.shape[:2], net.heads, -1)
             for name in QKV
         )
         attend = _attend_on_cpu if takes_fast_paths() else jax.nn.dot_product_attention
-        y = Dense(net.width, name="out")(attend(query, key, value).reshape(x.shape))
+        y = self.dense("out", attend(query, key, value).reshape(x.shape), net.width)
         x += y * self.param("scale1", nn.initializers.ones, (net.width,))
 
         y = nn.LayerNorm(net.epsilon, name="norm2")(x)
         if net.swiglu:
-            gate, y = jnp.split(Dense(2 * net.hidden, name="up")(y), 2, axis=-1)
+            gate, y = jnp.split(self.dense("up", y, 2 * net.hidden), 2, axis=-1)
             y *= nn.silu(gate)
         else:
-            y = _gelu(Dense(net.hidden, name="up")(y))
-        y = Dense(net.width, name="down")(y)
+            y = _gelu(self.dense("up", y, net.hidden))
+        y = self.dense("down", y, net.width)
         return x + y * self.param("scale2", nn.initializers.ones, (net.width,))
 
 
@@ -121,15 +126,16 @@ class Blocks(nn.Module):
 @register("dinov2")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DINOv2(Family):
-    """Its features are signed and already normalised, so they need no transform."""
+    """Reads several layers of a vision transformer. They are normalised, so need no transform."""
 
     WEIGHTS: ClassVar = "facebook/dinov2-small"
+    ADAPTED: ClassVar = (*QKV, "out", "up", "down")
 
     layers: str = ""
 
     def __post_init__(self) -> None:
         if self.image_size < self.net.patch:
-            raise InputError(f"encoder.image_size must be at least {self.net.patch} for dinov2")
+            raise InputError(f"encoder.image_size must be at least {self.net.patch} for dinov2.")
         super().__post_init__()
 
     @classmethod
@@ -149,14 +155,14 @@ class DINOv2(Family):
         words = [str(depth) if word == "last" else word for word in words]
         if not all(word.isdecimal() and 1 <= int(word) <= depth for word in words):
             raise InputError(
-                f"encoder.layers is {self.layers!r}; give numbers from 1 to {depth}, with commas"
+                f"encoder.layers is {self.layers!r}. Give numbers from 1 to {depth}, with commas."
             )
         default = {max(1, round(share * depth)) for share in DEFAULT_DEPTHS}
         return tuple(sorted(set(map(int, words)) or default))
 
     @property
     def depth(self) -> int:
-        """Blocks past the last chosen layer are neither loaded nor run."""
+        """Counts the blocks up to the last chosen layer. Later ones are not loaded."""
         return self.chosen_layers[-1]
 
     def blocks(self, start: int, stop: int) -> nn.Module:
@@ -190,7 +196,7 @@ class DINOv2(Family):
         return params
 
     def _positions(self, tensors: Tensors) -> Any:
-        """The class token and each patch's position, stretched to this image size."""
+        """Returns the class token and each patch's position, stretched to this image size."""
         table, net = tensors["embeddings.position_embeddings"][0], self.net
         stretch = _bicubic(net.positions, self.image_size // net.patch)
         rows = (stretch @ table[1:].reshape(net.positions, -1)).reshape(
@@ -200,7 +206,7 @@ class DINOv2(Family):
         return table.__array_namespace__().concat([first, (stretch @ rows).reshape(-1, net.width)])
 
     def _layers(self) -> Iterator[tuple[tuple[str, ...], str, tuple[int, ...]]]:
-        """Each layer's path here, its name in `transformers`, and its weight's shape there."""
+        """Yields each layer's path here, and its name and weight's shape in `transformers`."""
         net, width = self.net, self.net.width
         patches = (width, len(net.mean), net.patch, net.patch)
         yield ("patches",), "embeddings.patch_embeddings.projection", patches
@@ -220,20 +226,20 @@ class DINOv2(Family):
 
 
 def _attend_on_cpu(query: Heads, key: Heads, value: Heads) -> Heads:
-    """There `dot_product_attention` takes a quarter longer."""
+    """Computes attention. On a CPU, `dot_product_attention` takes a quarter longer."""
     query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
     weights = nn.softmax(jnp.matmul(query, key.mT, preferred_element_type=jnp.float32))
     return einsum("ihqk,ihkd->ihqd", weights.astype(value.dtype), value).swapaxes(1, 2)
 
 
 def _gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The exact form. Flax's goes through erfc, which costs several times as much."""
+    """Computes the exact GELU. Flax's goes through erfc, which costs several times as much."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
-    """PyTorch's interpolation along one axis. JAX's has another kernel, and other edges."""
+    """Returns PyTorch's interpolation along one axis. JAX's has another kernel and edges."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres)[:, None] + np.arange(-1, 3)
     d, a = np.abs(taps - centres[:, None]), -0.75
@@ -243,17 +249,21 @@ def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
 
 
 def _read_files(weights: str) -> tuple[Architecture, int]:
-    """The network, and the size of image that its preprocessor gives it."""
+    """Reads the network's architecture, and the size of image that its preprocessor gives it."""
     paths = [locate(weights, SETTING, name) for name in ("config.json", "preprocessor_config.json")]
     config, preprocessor = map(read_json, paths)
     try:
         kind = config["model_type"], config.get("hidden_act", "gelu")
         if kind != ("dinov2", "gelu"):
-            raise InputError(f"{paths[0]}: not a dinov2 with gelu, but a {kind[0]} with {kind[1]}")
+            raise InputError(
+                f"{weights}: this is a {kind[0]} model with {kind[1]} activations, which `dinov2` "
+                "cannot read. Run it with --config.encoder.name=torch."
+            )
         return _architecture(config, preprocessor), _input_size(config, preprocessor)
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         raise InputError(
-            f"{paths[0]}: with {paths[1].name}, it does not describe a DINOv2 ({error!r})"
+            f"{paths[0]}: this file and {paths[1].name} do not describe a DINOv2 ({error!r}). "
+            "Name a model that `transformers` saved."
         ) from error
 
 

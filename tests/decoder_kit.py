@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cxr_jax.findings.names import GROUPS
+from cxr_jax.decoding.writers.writer import StudyScores
+from cxr_jax.findings.names import GROUPS, NO_FINDING
 from cxr_jax.models.decoder import Features
 from cxr_jax.models.decoders import get_system
 from cxr_jax.text.vocabulary import BOS, SPECIALS
@@ -15,6 +16,19 @@ WORDS = (*SPECIALS, ".", "heart", "lungs", "clear", "large")
 FINDINGS = 3
 REGIONS = 8
 TOKENS = jnp.array([[BOS, 5, 8, 4, 6, 7], [BOS, 6, 4, 7, 5, 4]])
+
+
+def study_scores(probabilities, not_assessed=(), **changes):
+    """Returns invented scores for a study that is not clearable, but has no pneumothorax."""
+    defaults = {
+        "thresholds": dict.fromkeys(probabilities, 0.2),
+        "assessed": [name for name in probabilities if name not in (*not_assessed, NO_FINDING)],
+        "acute_probability": 0.25,
+        "clearable": False,
+        "no_pneumothorax": True,
+        "has_limits": True,
+    }
+    return StudyScores(probabilities=probabilities, **defaults | changes)
 
 
 def random_features(seed=0):

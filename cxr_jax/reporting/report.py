@@ -14,7 +14,6 @@ from jaxtyping import UInt8
 from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.findings.sentences import split_sentences
-from cxr_jax.findings.terms import clinical_name
 from cxr_jax.reporting.heat import Attention, Evidence
 from cxr_jax.text.protocols import PROTOCOLS
 
@@ -51,26 +50,39 @@ class Report(Prediction):
     notice: str = NOTICE  # to show with the text
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field but the images and maps, as `json.dumps` takes it."""
+        """Returns every field but the images and maps, in types that `json.dumps` takes."""
         fields = {name: value for name, value in vars(self).items() if name not in _ARRAYS}
         return {name: _plain(value) for name, value in fields.items()}
 
     def __repr__(self) -> str:
-        text = textwrap.shorten(self.text, 60, placeholder=" ...")
+        text = textwrap.shorten(self.sections.get("impression", self.text), 60, placeholder=" ...")
+        acute = f"acute={self.acute!r}, " if self.acute else ""
         warnings = f", warnings={len(self.warnings)}" if self.warnings else ""
-        return f"Report(status={self.status!r}, findings={self.findings}, text={text!r}{warnings})"
+        return (
+            f"Report({acute}status={self.status!r}, findings={self.findings}, "
+            f"text={text!r}{warnings})"
+        )
 
     def __str__(self) -> str:
-        """All that a reader must see."""
-        lines = [marked(self.text, self.unsupported) or "(The report is empty.)"]
+        """Returns all that a reader must see: any caution, the answer, the text and the notice."""
+        text = marked(self.text, self.unsupported) or "(The report is empty.)"
+        # The cause of withholding is both a warning and the text.
+        lines = [f"Warning: {w}" for w in self.warnings if w.split(": ", 1)[-1] not in self.text]
+        if self.status == "withheld":
+            return "\n".join([text, *lines, f"({self.notice}.)"])
+        # Cautions about the study itself, such as that it is a child's, open the text.
+        start = max(0, text.rfind("\n") if self.from_decoder else text.find("FINDINGS:"))
+        lines += [text[:start].strip(), self._answer(), text[start:].strip()]
         if self.unsupported:
             lines.append(f"{MARK} {UNSUPPORTED}")
-        if self.not_assessed and self.style != "careful":  # whose text lists them
-            lines.append(f"Not assessed: {'; '.join(map(clinical_name, self.not_assessed))}.")
-        for warning in self.warnings:
-            if warning.split(": ", 1)[-1] not in self.text:  # as the cause of withholding is
-                lines.append(f"Warning: {warning}")
-        return "\n".join([*lines, f"({self.notice}.)"])
+        return "\n".join([*filter(None, lines), f"({self.notice}.)"])
+
+    def _answer(self) -> str:
+        if not self.acute or self.acute_probability is None:
+            return ""
+        chance = f"{self.acute_probability:.0%}"
+        chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, chance)
+        return f"ACUTE: {self.acute} (chance of an acute finding: {chance})\n"
 
     def _repr_png_(self) -> bytes:
         from cxr_jax.reporting.figures import draw  # which imports this module
@@ -80,7 +92,7 @@ class Report(Prediction):
         return file.getvalue()
 
     def _repr_html_(self) -> str:
-        """A notebook's form: the picture, and its text again in a form that can be copied."""
+        """Returns the picture for a notebook, with its text again in a form that can be copied."""
         picture = base64.b64encode(self._repr_png_()).decode()
         return (
             f'<img src="data:image/png;base64,{picture}" alt="The study and its report" '
@@ -90,12 +102,12 @@ class Report(Prediction):
 
 
 def notice_for(synthetic: bool, caveat: str = "") -> str:
-    """Sentences, without the last full stop. `caveat` comes from `blind_caveat`."""
+    """Returns the notice to show with a report, less its last full stop. See `blind_caveat`."""
     return ". ".join(filter(None, [NOTICE, PHANTOM_NOTICE if synthetic else "", caveat]))
 
 
 def blind_caveat(beat_controls: bool | None, has_classifier: bool) -> str:
-    """What to say of a model that may not read the image. `None` is a model without its scores.
+    """Returns the caveat for a model that may not read the image. `None` means it has no scores.
 
     A classifier assesses only the findings that it told apart on held-out images, so it has
     some evidence of its own. A decoder alone has none.
@@ -106,12 +118,12 @@ def blind_caveat(beat_controls: bool | None, has_classifier: bool) -> str:
 
 
 def readable(text: str) -> str:
-    """With capitals and no space before a full stop, whatever protocol the model writes in."""
+    """Returns the text with capitals and no space before a full stop, whatever its protocol."""
     return "\n".join(PROTOCOLS["report"].text(line.split()) for line in text.splitlines())
 
 
 def unsupported_spans(text: str, unsupported: Collection[str]) -> list[tuple[int, int]]:
-    """Where these sentences of `text` are in its readable form, which has other spaces."""
+    """Returns the spans of these sentences in `readable(text)`, whose spaces differ."""
     places = [at for at, character in enumerate(readable(text)) if not character.isspace()]
 
     def count(end: int) -> int:
@@ -125,7 +137,7 @@ def unsupported_spans(text: str, unsupported: Collection[str]) -> list[tuple[int
 
 
 def marked(text: str, unsupported: Collection[str]) -> str:
-    """The readable text, with a mark before the full stop of each of these sentences."""
+    """Returns the readable text, with a mark before the full stop of each of these sentences."""
     shown = readable(text)
     for _, end in reversed(unsupported_spans(text, unsupported)):
         before = shown[:end].rstrip(".")

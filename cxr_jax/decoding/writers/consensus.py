@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,8 @@ class ConsensusOptions:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Consensus:
+    uses_decoder: ClassVar[bool] = True
+
     generator: Generator
     options: ConsensusOptions
     stock: Stock
@@ -56,14 +59,14 @@ class Consensus:
         return ["samples", "temperature", "edits", "candidates", *rules, *steering]
 
     def __call__(
-        self, variables: Variables, images: Images, beliefs: Sequence[ClassifierOutput | None]
+        self, variables: Variables, images: Images, classified: Sequence[ClassifierOutput | None]
     ) -> list[list[Prediction]]:
-        """One set of samples serves all the beliefs.
+        """One set of samples serves all the classified.
 
         The devices sample the next `batch_size` studies while Python chooses among these ones'.
         """
         generator, nothing, options = self.generator, self.generator.nothing(images), self.options
-        probabilities = beliefs[0].probability if beliefs[0] else nothing
+        probabilities = classified[0].probability if classified[0] else nothing
         size = min(len(images), devices.local_devices().round_up(options.batch_size))
 
         def draw(first: int) -> Iterator[tuple[np.ndarray, Spare]]:
@@ -73,8 +76,8 @@ class Consensus:
             return zip(self.sample(variables, *own), spare, strict=True)
 
         studies = itertools.chain.from_iterable(one_ahead(draw, range(0, len(images), size)))
-        gains = [np.asarray(belief.gain) if belief else nothing for belief in beliefs]
-        outputs: list[list[Output]] = [[] for _ in beliefs]
+        gains = [np.asarray(each.gain) if each else nothing for each in classified]
+        outputs: list[list[Output]] = [[] for _ in classified]
         for row, (samples, spare) in enumerate(itertools.islice(studies, len(images))):
             texts = list(map(generator.words, samples))
             drafts = Drafts(
@@ -83,8 +86,8 @@ class Consensus:
             for gain, own in zip(gains, outputs, strict=True):
                 own.append(self._choose(drafts, gain[row]))
         return [
-            decoded(own, "benchmark", generator.finding_names, belief)
-            for belief, own in zip(beliefs, outputs, strict=True)
+            decoded(own, "benchmark", generator.finding_names, each)
+            for each, own in zip(classified, outputs, strict=True)
         ]
 
     def _choose(self, drafts: Drafts, gain: Float[np.ndarray, " findings"]) -> Output:

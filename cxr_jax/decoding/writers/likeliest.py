@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Sequence
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -19,6 +20,8 @@ from cxr_jax.models.classifier.classifier import ClassifierOutput
 
 @dataclasses.dataclass(frozen=True)
 class Likeliest:
+    uses_decoder: ClassVar[bool] = True
+
     generator: Generator
     has_classifier: bool
 
@@ -31,15 +34,15 @@ class Likeliest:
         return ["beam_size", "min_length", "no_repeat_ngram", *own]
 
     def __call__(
-        self, variables: Variables, images: Images, beliefs: Sequence[ClassifierOutput | None]
+        self, variables: Variables, images: Images, classified: Sequence[ClassifierOutput | None]
     ) -> list[list[Prediction]]:
         generator, names = self.generator, self.generator.finding_names
         if not self.has_classifier:
             outputs = generator.generate(variables, images, generator.options)
-            return [decoded(outputs, "likeliest", names, None)] * len(beliefs)
-        # Most studies are told the same findings under several beliefs, and are written once.
-        size, flagged = len(images), np.stack([belief.flagged for belief in beliefs if belief])
-        rows = np.broadcast_to(np.arange(size)[:, None], (len(beliefs), size, 1))
+            return [decoded(outputs, "likeliest", names, None)] * len(classified)
+        # Most studies are told the same findings under several classified, and are written once.
+        size, flagged = len(images), np.stack([each.flagged for each in classified if each])
+        rows = np.broadcast_to(np.arange(size)[:, None], (len(classified), size, 1))
         tasks = np.concatenate([rows, flagged], axis=-1).reshape(-1, 1 + len(names))
         tasks, task = np.unique(tasks, axis=0, return_inverse=True)
         outputs = []
@@ -49,6 +52,6 @@ class Likeliest:
             tokens = generator.likeliest(variables, chosen, batch[:, 1:].astype(np.float32))
             outputs += map(generator.output, tokens)
         return [
-            decoded([outputs[index] for index in own], "benchmark", names, belief)
-            for own, belief in zip(task.reshape(-1, size), beliefs, strict=True)
+            decoded([outputs[index] for index in own], "benchmark", names, each)
+            for own, each in zip(task.reshape(-1, size), classified, strict=True)
         ]

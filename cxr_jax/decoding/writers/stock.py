@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.writers.careful_text import stated_sentence
+from cxr_jax.decoding.writers.careful import stated_sentence
 from cxr_jax.decoding.writers.drafts import fluent_sentences
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import NO_FINDING
@@ -36,5 +36,5 @@ def learn_stock(studies: Sequence[Study], protocol: Protocol, names: Sequence[st
                 stock[min(found)].append((text, round(sum(at) / len(at), 3)))
     for name in stock.keys() - {NO_FINDING}:  # some findings are never worded twice alike
         place = (PARTS.index(chest_part(name)) + 0.5) / len(PARTS)
-        stock[name].append((" ".join(protocol.tokens(stated_sentence(name, names))), place))
+        stock[name].append((" ".join(protocol.tokens(stated_sentence(name, tuple(names)))), place))
     return stock

@@ -4,14 +4,17 @@ A decoder can write anything, so a sentence is supported only if all its words a
 A word that is in no list here, such as a side, a size or a change, leaves it unsupported.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from cxr_jax.decoding.writers.careful import WORTH_NAMING
 from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import LIKELY
 from cxr_jax.findings.reading import Said, read, read_names
 from cxr_jax.findings.scope import Status
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
 from cxr_jax.findings.terms import chest_part, clinical_name, known_as, knows, term
+from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
 from cxr_jax.findings.words import plain
 
 
@@ -50,12 +53,24 @@ _ANY_DEVICE = ("device", "hardware")  # signs whose words name kinds that their 
 
 
 def unsupported(text: str, careful: Prediction) -> tuple[str, ...]:
-    """Those that say what the `careful` report of the same study does not, as `text` has them."""
-    undecided = {*careful.indeterminate, *careful.not_assessed}
-    present = {n: n in careful.findings for n in careful.probabilities if n not in undecided}
+    """Returns the sentences of `text` that the same study's `careful` report does not bear out.
+
+    A sentence may assert what that report does. It may deny what the classifier speaks against.
+    """
+    present = dict.fromkeys(_unlikely(careful), False) | dict.fromkeys(careful.findings, True)
     sentences = (sentence for _, sentence in split_sentences(text))
     names = tuple(careful.probabilities)
     return tuple(dict.fromkeys(s for s in sentences if not _is_supported(s, names, present)))
+
+
+def _unlikely(careful: Prediction) -> Iterator[str]:
+    """Yields the findings that a decoder may deny, which are more than the careful report does."""
+    for name, probability in careful.probabilities.items():
+        limit = WORTH_NAMING if is_acute(name) and careful.acute != "no" else LIKELY
+        is_low = probability < limit and probability <= careful.thresholds[name]
+        is_ruled_out = known_as(name) == PNEUMOTHORAX  # by its own limit, unless it is left open
+        if name not in (*careful.indeterminate, *careful.not_assessed) and (is_low or is_ruled_out):
+            yield name
 
 
 def _is_supported(sentence: str, names: Sequence[str], present: dict[str, bool]) -> bool:
@@ -85,7 +100,7 @@ def _is_supported(sentence: str, names: Sequence[str], present: dict[str, bool])
 
 
 def _findings(said: Said, names: Sequence[str]) -> list[str]:
-    """The classifier's findings that judge what is said."""
+    """Returns the classifier's findings that judge what is said."""
     counted = SIGNS[said.sign].findings
     if said.sign in _DIAGNOSES and said.status is not Status.ABSENT:
         counted = tuple(name for name in counted if name.lower() == said.sign)

@@ -1,21 +1,17 @@
 """Which of a decoder's sentences the classifier supports. The sentences are invented."""
 
 import pytest
+from decoder_kit import study_scores
 
-from cxr_jax.decoding.writers.careful_text import careful_prediction
+from cxr_jax.decoding.writers.careful import careful_report
 from cxr_jax.decoding.writers.support import unsupported
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.reporting.report import marked
 
 FLAGGED = ("cardiomegaly", "opacity", "device", "chest_tube", "hiatal_hernia")
 NAMES = (*GROUPS, "chest_tube", "hiatal_hernia")
-ASSESSED = [name for name in NAMES if name != "nodule"]
-CAREFUL = careful_prediction(
-    dict.fromkeys(NAMES, 0.01) | dict.fromkeys((*FLAGGED, "nodule"), 0.9) | {"edema": 0.2},
-    dict.fromkeys(ASSESSED, 0.3),
-    dict.fromkeys(ASSESSED, 0.1),
-    ["nodule"],
-)
+CHANCES = dict.fromkeys(NAMES, 0.01) | dict.fromkeys((*FLAGGED, "nodule"), 0.9)
+CAREFUL = careful_report(study_scores(CHANCES | {"edema": 0.15, "aorta": 0.15}, ["nodule"]))
 
 
 @pytest.mark.parametrize(
@@ -26,6 +22,7 @@ CAREFUL = careful_prediction(
         ("There is a chest tube.", True),
         ("No large left pleural effusion is seen.", True),
         ("No degenerative changes of the spine.", True),
+        ("The aorta is normal.", True),  # as likely as the edema, but not acute
         ("Heart size is normal.", False),  # flagged
         ("There is a pleural effusion.", False),  # not flagged
         ("No pulmonary edema.", False),  # not ruled out
@@ -51,8 +48,18 @@ def test_a_sentence_is_supported_only_if_the_classifier_says_all_of_it(sentence,
 
 
 def test_a_users_own_finding_is_judged_by_its_name():
-    careful = careful_prediction({"goitre": 0.9}, {"goitre": 0.3}, {"goitre": 0.1}, [])
+    careful = careful_report(study_scores({"goitre": 0.9}))
     assert unsupported("There is a goitre. No goitre.", careful) == ("No goitre.",)
+
+
+def test_only_its_limit_lets_a_pneumothorax_be_denied_and_a_cleared_study_may_deny_more():
+    chances, text = {"pneumothorax": 0.01, "edema": 0.1}, "No pneumothorax. No edema."
+
+    def marks(**limits):
+        return unsupported(text, careful_report(study_scores(chances, **limits)))
+
+    assert marks(no_pneumothorax=False) == ("No pneumothorax.", "No edema.")
+    assert (marks(), marks(clearable=True)) == (("No edema.",), ())
 
 
 def test_only_the_sentence_itself_is_marked_in_the_readable_text():

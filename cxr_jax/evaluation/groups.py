@@ -1,6 +1,5 @@
 """Breaks results down by view, sex and age."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,19 +7,18 @@ from cxr_jax.data.study import Study
 
 UNKNOWN = "unknown"
 AGE_BANDS = {18: "under 18", 40: "18 to 39", 60: "40 to 59", 80: "60 to 79", 121: "80 and over"}
-_YEARS_IN = {"y": 1, "m": 1 / 12, "w": 1 / 52, "d": 1 / 365}  # DICOM writes 045Y or 006M
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male", "": UNKNOWN}
 
 
 def groups_of(studies: Sequence[Study]) -> dict[str, dict[str, list[int]]]:
-    """For each trait that the source has, the indices of the studies in each of its groups."""
+    """Returns, for each trait that the source has, the indices of the studies in each group."""
     groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, study in enumerate(studies):
         sex = study.sex.lower()
         traits = {
             "view": study.view or UNKNOWN,
             "sex": _SEXES.get(sex, sex),
-            "age": _band(study.age),
+            "age": _band(study.years),
         }
         for trait, name in traits.items():
             groups[trait][name].append(index)
@@ -31,7 +29,7 @@ def groups_of(studies: Sequence[Study]) -> dict[str, dict[str, list[int]]]:
     }
 
 
-def _band(age: str) -> str:
-    found = re.match(r"(\d{1,3}(?:\.\d+)?)(?!\d)\s*([ymwd])?", age.lower())
-    years = float(found[1]) * _YEARS_IN[found[2] or "y"] if found else float("inf")
-    return next((name for limit, name in AGE_BANDS.items() if years < limit), UNKNOWN)
+def _band(years: float | None) -> str:
+    if years is None:
+        return UNKNOWN
+    return next(name for limit, name in AGE_BANDS.items() if years < limit)

@@ -1,10 +1,11 @@
-"""Whether a report repeats or contradicts itself."""
+"""Finds the sentences of a report that repeat or contradict each other."""
 
 import dataclasses
 import functools
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from cxr_jax.findings.reading import CACHED_SENTENCES, Said, located, read
 from cxr_jax.findings.scope import Status
@@ -19,7 +20,7 @@ _KINDS = {
 }
 _OPPOSITES = {"low volume": "hyperinflation", "hyperinflation": "low volume"}
 
-# "Otherwise clear" leaves room for whatever the other sentences say.
+# "Otherwise clear" leaves room for what has been said already, and for nothing that follows.
 _EXCEPTION = re.compile(
     r"\b(?:otherwise|other|remain(?:der|ing)|rest|else\w*|except|aside|apart|besides|additional)\b"
 )
@@ -42,33 +43,48 @@ _BOTH_SIDES = {"bilateral", "bilaterally", "bibasilar", "both"}
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class _Stance:
+    """What one sentence asserts and denies."""
+
     asserts: frozenset[str]  # signs
     words: frozenset[str]
     denies: frozenset[tuple[str, frozenset[str]]]  # a sign, where it comes with all these words
+    has_exception: bool
 
     def rules_out(self, other: "_Stance") -> bool:
         return any(sign in other.asserts and limits <= other.words for sign, limits in self.denies)
 
+    def excepts(self, earlier: Iterable["_Stance"]) -> bool:
+        """Returns whether its "otherwise" may refer to something that it or `earlier` asserts."""
+        denied = {sign for sign, _ in self.denies}
+        return self.has_exception and bool(
+            self.asserts or any(denied & other.asserts for other in earlier)
+        )
+
 
 def sentences(text: str) -> list[str]:
+    """Returns the sentences of a text."""
     return [sentence for _, sentence in split_sentences(text)]
 
 
 def repeats(text: str) -> list[str]:
-    """The sentences that occur twice or more, whatever their case and punctuation."""
+    """Returns the sentences that occur twice or more, whatever their case and punctuation."""
     keyed = [(re.sub(r"\W", "", sentence.lower()), sentence) for sentence in sentences(text)]
     counts = Counter(key for key, _ in keyed)
     return [sentence for key, sentence in keyed if counts.pop(key, 0) > 1]
 
 
 def contradictions(text: str) -> list[tuple[str, str]]:
-    """The pairs of sentences that cannot both be true, each in reading order."""
+    """Returns the pairs of sentences that cannot both be true, each in reading order."""
     distinct = list(dict.fromkeys(sentences(text)))
     if not _may_contradict(distinct):
         return []
     stances = [_stance(sentence) for sentence in distinct]
     asserting = [at for at, stance in enumerate(stances) if stance.asserts]
-    denying = [at for at, stance in enumerate(stances) if stance.denies]
+    denying = [
+        at
+        for at, stance in enumerate(stances)
+        if stance.denies and not stance.excepts(stances[:at])
+    ]
     pairs = {
         (min(a, b), max(a, b))
         for a, b in itertools.product(denying, asserting)
@@ -78,7 +94,7 @@ def contradictions(text: str) -> list[tuple[str, str]]:
 
 
 def _may_contradict(distinct: list[str]) -> bool:
-    """Few reports both assert and deny a sign, and only those need a closer reading."""
+    """Returns whether any sign is both asserted and denied, which is a quick first test."""
     found = [said for sentence in distinct for said in _definite(sentence)]
     asserts = {said.sign for said in found if said.status is not Status.ABSENT}
     denies = {said.sign for said in found if said.status is Status.ABSENT}
@@ -88,9 +104,10 @@ def _may_contradict(distinct: list[str]) -> bool:
 
 @functools.lru_cache(CACHED_SENTENCES)
 def contradict(sentence_a: str, sentence_b: str) -> bool:
-    """Whether either sentence denies what the other asserts or suspects."""
+    """Returns whether either sentence denies what the other asserts. The first is the earlier."""
     a, b = _stance(sentence_a), _stance(sentence_b)
-    return sentence_a != sentence_b and (a.rules_out(b) or b.rules_out(a))
+    is_denied = (a.rules_out(b) and not a.excepts([])) or (b.rules_out(a) and not b.excepts([a]))
+    return sentence_a != sentence_b and is_denied
 
 
 @functools.lru_cache(CACHED_SENTENCES)
@@ -102,37 +119,40 @@ def _stance(sentence: str) -> _Stance:
     if places >= {"left", "right"}:
         places -= {"left", "right"}
     denies = {(_OPPOSITES[sign], places) for sign in asserts & _OPPOSITES.keys()}
-    if not _EXCEPTION.search(text):
-        for claim in located(sentence, tuple(s for s in found if s.status is Status.ABSENT)):
-            if claim.sign not in DEVICE_SIGNS | asserts:  # one tube is removed, and another stays
-                limits = places | _qualifiers(sentence, claim.start)
-                denies |= {(sign, limits) for sign in (claim.sign, *_KINDS.get(claim.sign, ()))}
+    for claim in located(sentence, tuple(s for s in found if s.status is Status.ABSENT)):
+        if claim.sign not in DEVICE_SIGNS | asserts:  # one tube is removed, and another stays
+            limits = places | _qualifiers(sentence, claim.start)
+            denies |= {(sign, limits) for sign in (claim.sign, *_KINDS.get(claim.sign, ()))}
     if words & _BOTH_SIDES:
         words |= {"left", "right"}
     if not words & {"diffuse", "interstitial"}:  # what is not called diffuse is focal
         words |= {"focal"}
-    return _Stance(asserts=asserts, words=words, denies=frozenset(denies))
+    has_exception = bool(_EXCEPTION.search(text))
+    return _Stance(
+        asserts=asserts, words=words, denies=frozenset(denies), has_exception=has_exception
+    )
 
 
 def _definite(sentence: str) -> list[Said]:
-    """What it says that another sentence could contradict."""
+    """Returns what the sentence says that another could contradict."""
     return [s for s in read(sentence) if isinstance(s.status, Status) and s.sign not in VAGUE_SIGNS]
 
 
 def _qualifiers(sentence: str, start: int) -> frozenset[str]:
-    """The narrowing words of the list item whose sign begins at `start`."""
+    """Returns the narrowing words of the list item whose sign begins at `start`."""
     before = plain(sentence[max(0, start - _QUALIFIER_REACH) : start])
     return _QUALIFIERS.intersection(_ITEM_BREAK.split(before)[-1].split())
 
 
 def clash(sentence_a: str, sentence_b: str) -> bool:
-    """Whether a report should have only one of them: they contradict, or share a subject."""
-    return bool(_subjects(sentence_a) & _subjects(sentence_b)) or contradict(sentence_a, sentence_b)
+    """Returns whether two sentences share a subject, or contradict in either order."""
+    a, b = sentence_a, sentence_b
+    return bool(_subjects(a) & _subjects(b)) or contradict(a, b) or contradict(b, a)
 
 
 @functools.lru_cache(CACHED_SENTENCES)
 def _subjects(sentence: str) -> frozenset[str]:
-    """Its own words, the signs that it names, and the parts that it speaks of."""
+    """Returns the sentence's own words, the signs that it names and the parts that it is about."""
     text, signs = plain(sentence), {said.sign for said in _definite(sentence)}
     if {"opacity", "atelectasis", "edema"} <= signs:  # "clear" may stand beside "no consolidation"
         signs = signs - {"airspace disease", "consolidation", "pneumonia", "edema"}

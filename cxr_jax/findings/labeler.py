@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from cxr_jax.findings.names import GROUPS, NO_FINDING
 from cxr_jax.findings.reading import CACHED_SENTENCES, Said, located, read, read_names
-from cxr_jax.findings.scope import Silence, Status
+from cxr_jax.findings.scope import Status, leaves_open
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, NORMAL_CHEST, SIGNS
 from cxr_jax.findings.terms import chest_part, known_as, knows
@@ -20,7 +20,7 @@ from cxr_jax.text.markup import origins, plain_text
 
 __all__ = ["LABELER_VERSION", "Mention", "Status", "asserted", "knows", "label", "mentions"]
 
-LABELER_VERSION = 3  # raise it when a report would be labelled differently
+LABELER_VERSION = 4  # raise it when a report would be labelled differently
 
 _NO_DISEASE = DEVICE_SIGNS | {"low volume"}  # a shallow breath
 _ASSERTED = (Status.PRESENT, Status.UNCERTAIN)
@@ -29,6 +29,8 @@ _NORMAL_CHEST = re.compile(NORMAL_CHEST)
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class Mention:
+    """A place where a report speaks of a finding."""
+
     finding: str
     status: Status
     start: int  # in characters of the report
@@ -37,17 +39,16 @@ class Mention:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
 class _Verdict:
-    """Of one sentence."""
+    """What one sentence says of the findings."""
 
     present: frozenset[str]
     asserted: frozenset[str]  # present or uncertain
     informative: bool  # it says something of the chest
     abnormal: bool  # it asserts a disease, or leaves one undecided
-    english: bool
 
 
 def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
-    """Every place where the report speaks of one of the findings, in reading order."""
+    """Returns every place where the report speaks of one of the findings, in reading order."""
     if not _verdicts(text, tuple(names)):
         return []
     found, origin = [], origins(text)
@@ -64,7 +65,7 @@ def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
 
 
 def label(text: str, names: Sequence[str] = GROUPS) -> dict[str, Status]:
-    """Each finding's status. Present outranks uncertain, and what goes unmentioned is absent."""
+    """Returns each finding's status. Present outranks uncertain, and the unmentioned is absent."""
     statuses = dict.fromkeys(names, Status.ABSENT)
     verdicts = _verdicts(text, tuple(names))
     statuses |= {name: Status.UNCERTAIN for verdict in verdicts for name in verdict.asserted}
@@ -75,15 +76,15 @@ def label(text: str, names: Sequence[str] = GROUPS) -> dict[str, Status]:
 
 
 def asserted(text: str, names: Sequence[str] = GROUPS) -> frozenset[str]:
-    """The findings that are present or uncertain."""
+    """Returns the findings that are present or uncertain."""
     return frozenset(name for name, s in label(text, names).items() if s is not Status.ABSENT)
 
 
 def _verdicts(text: str, names: tuple[str, ...]) -> list[_Verdict]:
-    """A report in another language has none: "sin edema" would read as edema."""
+    """Reads each sentence, but none in another language, where "sin edema" would be edema."""
     text = plain_text(text)
-    verdicts = [_verdict(sentence, names) for _, sentence in split_sentences(text)]
-    return verdicts if all(v.english for v in verdicts) or is_english(text) else []
+    sentences = split_sentences(text) if is_english(text) else ()
+    return [_verdict(sentence, names) for _, sentence in sentences]
 
 
 @functools.lru_cache(CACHED_SENTENCES)
@@ -94,13 +95,13 @@ def _verdict(sentence: str, names: tuple[str, ...]) -> _Verdict:
         asserted=frozenset(n for status, ns, _ in found if status in _ASSERTED for n in ns),
         informative=any(isinstance(status, Status) for status, _, _ in found)
         or bool(_NORMAL_CHEST.match(plain(sentence))),
-        abnormal=any(ill and status in (*_ASSERTED, Silence.UNDECIDED) for status, _, ill in found),
-        english=is_english(sentence),
+        abnormal=any(ill and status in _ASSERTED for status, _, ill in found)
+        or leaves_open(plain(sentence)),
     )
 
 
 def _readings(sentence: str, names: tuple[str, ...]) -> Iterator[tuple[Said, Sequence[str], bool]]:
-    """What the sentence says, which of `names` that counts for, and whether it is a disease."""
+    """Yields each statement, the `names` that it counts for, and whether it is of a disease."""
     by_sign, without_rules = _sort_names(names)
     for said in read(sentence):
         yield said, by_sign[said.sign], said.sign not in _NO_DISEASE
@@ -110,9 +111,11 @@ def _readings(sentence: str, names: tuple[str, ...]) -> Iterator[tuple[Said, Seq
 
 @functools.lru_cache(256)
 def _sort_names(names: tuple[str, ...]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """Those that each sign counts for, and those that have no rules."""
+    """Returns the names that each sign counts for, and the names that have no rules."""
     by_sign = {
         key: [name for name in names if name in sign.findings or known_as(name) in sign.findings]
         for key, sign in SIGNS.items()
     }
+    if masses := [name for name in names if known_as(name) == "mass"]:  # one lesion, one finding
+        by_sign["mass"] = masses + [n for n in by_sign["mass"] if known_as(n) == "Lung Lesion"]
     return by_sign, tuple(name for name in names if not knows(name))

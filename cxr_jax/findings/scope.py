@@ -1,4 +1,4 @@
-"""Negation and doubt: which words of a sentence they reach.
+"""Works out which words of a sentence each negation or doubt reaches.
 
 One pass from the left carries a status from each cue to the next. A cue that follows its subject
 ("is not seen", "cannot be excluded") then overrides the status of that subject.
@@ -46,7 +46,9 @@ _NEXT_ITEM = rf"(?:(?<=, )|(?<=and )|{_AFTER_FINDING})"
 # Where two cues start at one word the first wins, so the exceptions come first.
 _CUES = {
     "undecided": r"no (?:conclusions?|determination|verdict)"
-    r"|(?:no|insufficient) (?:\w+ )?evidence for or against",
+    r"|(?:no|insufficient) (?:\w+ )?evidence for or against|^not cleared"
+    r"|no definite(?=(?: [^\s;]+){1,30}? but (?:it is not|neither is|none is) ruled out)"
+    r"|review is needed to evaluate for",
     "unassessed_subject": rf"(?:: )?(?:{_BE} )?(?:not|cannot|(?:can|could) not) (?:be |been )?"
     r"(?:assessed|evaluated)(?=$| (?:[,;]|on|in|by|due|because|given|here|and|with)(?!\S))",
     "unassessed": r"not (?:assessed|evaluated)(?: for)?(?: :)?",
@@ -115,14 +117,20 @@ _CUES = {
 _CUE = re.compile(
     r"(?<!\S)(?:" + "|".join(f"(?P<{kind}>{cue})" for kind, cue in _CUES.items()) + r")(?!\S)"
 )
+_UNDECIDED = re.compile(rf"(?<!\S)(?:{_CUES['undecided']})(?!\S)")
 _MARKS = {"(+)": Status.PRESENT, "(+-)": Status.UNCERTAIN}
 _ENDS_LIST = ("statement", "doubt_all")
 _PREDICATE = re.compile(rf"(?<!that )(?<!which )\b(?:{_BE} {_ADVERBS}\w+|persists?\b)")
 _CONJUNCTION = re.compile(r"\b(?:and|or|andor)\b")
 
 
+def leaves_open(words: str) -> bool:
+    """Returns whether the sentence says that something was looked for and not decided."""
+    return bool(_UNDECIDED.search(words))
+
+
 def statuses(words: str) -> list[Status | Silence]:
-    """What is said of a finding that ends at each character of `words`."""
+    """Returns what is said of a finding that ends at each character of `words`."""
     result: list[Status | Silence] = []
     status: Status | Silence = Status.PRESENT
     clause = 0
@@ -177,7 +185,7 @@ def statuses(words: str) -> list[Status | Silence]:
 
 
 def _subject_start(clause: str) -> int:
-    """Where the last subject begins: after any earlier statement, and a comma outside a list."""
+    """Returns where the last subject begins: after any statement, and a comma outside a list."""
     clause = clause.rstrip(" ,")
     ends = [verb.end() for verb in _PREDICATE.finditer(clause) if verb.end() < len(clause)]
     comma = clause.rfind(",")

@@ -1,10 +1,8 @@
-"""What a finding is called, and the part of the chest that it is told with. Any name will do."""
+"""The one table of what each finding is called, and of the part of the chest that it is in."""
 
 import functools
 import re
 from typing import NamedTuple
-
-from cxr_jax.findings.names import NO_FINDING, SUPPORT_DEVICES
 
 # In a report's order.
 PARTS = ("heart", "mediastinum", "lungs", "pleura", "bones", "devices", "other")
@@ -39,8 +37,8 @@ _TERMS = {
     "Lung Opacity": Term("airspace opacity", "lungs", "Lung opacity"),
     "Pleural Other": Term("pleural thickening", "pleura", "Pleural thickening or scarring"),
     "Pneumonia": Term("pneumonia", "lungs", "Pneumonia"),
-    SUPPORT_DEVICES: Term("support device", "devices", "Support device"),
-    NO_FINDING: Term("no finding", "other", "No finding"),
+    "Support Devices": Term("support device", "devices", "Support device"),
+    "No Finding": Term("no finding", "other", "No finding"),
     "mass": Term("mass", "lungs", "Mass"),
     "chest_tube": Term("chest tube", "devices", "Chest tube"),
     "endotracheal_tube": Term("endotracheal tube", "devices", "Endotracheal tube"),
@@ -48,21 +46,40 @@ _TERMS = {
     "central_line": Term("central venous catheter", "devices", "Central venous catheter"),
     "pacemaker": Term("pacemaker", "devices", "Pacemaker or defibrillator"),
 }
-_SYNONYMS = {
+# Other words for the same finding. The labeler and the columns of tables both go by these.
+SYNONYMS = {
+    "cardiomegaly": ("enlarged heart", "cardiac enlargement"),
     "effusion": ("pleural effusion",),
-    "edema": ("oedema", "pulmonary edema", "pulmonary oedema"),
-    "low_volume": ("low lung volume", "hypoinflation"),
-    "nodule": ("lung nodule", "pulmonary nodule", "nodule mass"),
+    "edema": (
+        "oedema",
+        "pulmonary edema",
+        "pulmonary oedema",
+        "pulmonary congestion",
+        "vascular congestion",
+    ),
+    "emphysema": ("hyperinflation", "hyperexpansion", "pulmonary emphysema"),
+    "aorta": ("aortic tortuosity", "tortuous aorta"),
+    "low_volume": ("low lung volume", "hypoinflation", "hypoexpansion"),
+    "nodule": (
+        "lung nodule",
+        "pulmonary nodule",
+        "nodule mass",
+        "nodule or mass",
+        "mass nodule",
+        "mass or nodule",
+    ),
     "degenerative": ("degenerative change",),
-    "opacity": ("airspace opacity",),
+    "opacity": ("airspace opacity", "opacities", "airspace opacities", "airspace disease"),
+    "Lung Opacity": ("lung opacities",),
+    "Enlarged Cardiomediastinum": ("widened mediastinum",),
     "device": ("medical device",),
     "pneumothorax": ("ptx",),
     "mass": ("lung mass", "pulmonary mass"),
-    SUPPORT_DEVICES: ("support device",),
-    "chest_tube": ("chest drain", "pleural drain"),
+    "Support Devices": ("support device",),
+    "chest_tube": ("chest drain", "pleural drain", "intercostal drain", "thoracostomy tube"),
     "endotracheal_tube": ("ett", "et tube"),
     "enteric_tube": ("ngt", "ng tube", "nasogastric tube", "feeding tube"),
-    "central_line": ("cvc", "central venous catheter"),
+    "central_line": ("cvc", "central catheter", "central venous catheter"),
 }
 # Where a user's own finding is told: with the first part that one of its words belongs to.
 _PART_WORDS = {
@@ -78,25 +95,28 @@ _PART_WORDS = {
 
 
 def _words(name: str) -> str:
-    """`HiatalHernia`, `hiatal_hernia` and `Hiatal hernia` are the same words."""
+    """Returns the same words for `HiatalHernia`, `hiatal_hernia` and `Hiatal hernia`."""
     apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+", apart.lower())) or name
 
 
-_BY_WORDS = {_words(name): name for name in _TERMS} | {
-    words: name for name, synonyms in _SYNONYMS.items() for words in synonyms
+def _letters(name: str) -> str:
+    return _words(name).replace(" ", "").removesuffix("s")
+
+
+_BY_LETTERS = {
+    _letters(spelling): name for name in _TERMS for spelling in (name, *SYNONYMS.get(name, ()))
 }
 
 
 @functools.lru_cache(1024)
 def known_as(name: str) -> str | None:
-    """The name under which the labeler has rules for this finding, however it is spelt."""
-    words = _words(name)
-    return _BY_WORDS.get(words) or _BY_WORDS.get(words.removesuffix("s"))
+    """Returns the name under which the labeler has rules for a finding, however it is spelt."""
+    return _BY_LETTERS.get(_letters(name))
 
 
 def knows(name: str) -> bool:
-    """Whether the labeler has rules for the finding, so that reports can supply its labels.
+    """Returns whether the labeler has rules for the finding, so that reports can label it.
 
     Any other finding is read only where a report uses the very words of its name.
     """
@@ -113,15 +133,15 @@ def _term(name: str) -> Term:
 
 
 def term(name: str) -> str:
-    """The plainest words in which the labeler reads the finding."""
+    """Returns the plainest words in which the labeler reads the finding."""
     return _term(name).words
 
 
 def chest_part(name: str) -> str:
-    """One of `PARTS`."""
+    """Returns which of `PARTS` the finding belongs to."""
     return _term(name).part
 
 
 def clinical_name(name: str) -> str:
-    """A heading for the finding, which says all that its label covers."""
+    """Returns a heading for the finding, which says all that its label covers."""
     return _term(name).clinical_name

@@ -82,20 +82,33 @@ _NUMBERED = re.compile(
 _TITLE = re.compile(
     r"\b(?!M[RS]\. [A-Z][a-z])(?:(?i:drs?|mrs?|ms|mx|prof) ?\. ?"
     r"|(?:Drs?|drs?|Mrs?|mrs?|MRS|Ms|Prof|DR(?= [A-Z]{3})) "
-    r"|(?i:doctor|professor|nurse|miss(?= (?-i:[A-Z]))|patient(?= (?-i:[A-Z][a-z]))) "
+    r"|(?i:miss(?= (?-i:[A-Z]))|patient(?= (?-i:[A-Z][a-z]))) "
     r"|(?i:(?:patient|name|radiologist|physician|attending|resident|technologist|cc) ?: ?))"
 )
-_TOLD = (
-    r"\b(?:signed|dictated|reported|read|verified|authori[sz]ed|approved|reviewed|transcribed"
-    r"|interpreted|discussed|communicated|called|(?:tele)?phoned|relayed|conveyed|notified"
-    r"|acknowledged|ordered|requested|referred|spoke|paged|faxed|e-?mailed)\b"
+# Only a person can follow these, so the next words are a name however they are written.
+_BEFORE_PERSON = re.compile(
+    r"\b(?:(?:signed|dictated|authori[sz]ed|approved|transcribed|acknowledged)(?: off)? by"
+    r"|(?:discussed|spoke) (?:with|to|by)|(?:communicated|(?:tele)?phoned|relayed|conveyed"
+    r"|notified|paged|faxed|e-?mailed) (?:to|by)):? ",
+    re.IGNORECASE,
 )
-_AFTER_TELLING = re.compile(
-    rf"(?!re(?:ported|ferred|quested) to){_TOLD}(?: off)? (?:by|with|to):? ", re.IGNORECASE
+# "Verified by ultrasound" and "the nurse reports" name nobody, so here a name needs its capital.
+_BEFORE_AGENT = re.compile(
+    r"\b(?:(?:reported|read|verified|reviewed|interpreted|called|ordered|requested|referred) by:?"
+    r"|(?:reviewed|communicated) with|called to|doctor|professor|nurse) ",
+    re.IGNORECASE,
 )
-# Further on in such a sentence, only a capital letter marks a name.
-_TELLING = re.compile(rf"{_TOLD}[^.]{{0,200}}", re.IGNORECASE)
-_TO_WHOM = re.compile(r"\b(?:by|with|to|and|notified|paged|called) (?=[A-Z](?:[a-z']|\. ?[A-Z]))")
+# Further on in such a sentence, only a capital letter marks a name. What follows "referred with"
+# or "reported with" is an illness, as in "referred with Crohn's disease".
+_TELLING = re.compile(
+    r"\b(?:(?P<talk>discussed|communicated|called|(?:tele)?phoned|relayed|conveyed|notified|spoke"
+    r"|paged|faxed|e-?mailed|reviewed)|signed|dictated|reported|read|verified|authori[sz]ed"
+    r"|approved|transcribed|interpreted|acknowledged|ordered|requested|referred)\b[^.]{0,200}",
+    re.IGNORECASE,
+)
+_TO_WHOM = re.compile(
+    r"\b(?:(?P<talk>with|and)|by|to|notified|paged|called) (?=[A-Z](?:[a-z']|\. ?[A-Z]))"
+)
 _WORD = re.compile(
     r"(?:(?P<initial>[^\W\d_]) ?\.|(?P<word>[^\W\d_]+(?:['\u2019-][^\W\d_]+)*)(?!\w))"
 )
@@ -108,12 +121,12 @@ _VERTEBRA = re.compile(r"[ctls]\d\d?", re.IGNORECASE)
 
 
 def find_identifiers(text: str) -> list[str]:
-    """The record numbers, dates, addresses and marked names in a report, its tokens or a word."""
+    """Returns the record numbers, dates, addresses and marked names in a text."""
     return [text[start:end] for start, end in _merged(_spans(text))]
 
 
 def scrub(text: str, known: Iterable[str] = ()) -> str:
-    """The text with REMOVED for each identifier, less the sentences that held nothing else.
+    """Replaces each identifier by REMOVED, and drops the sentences that held nothing else.
 
     `known` are values to take out wherever they stand, such as the patient's own name.
     """
@@ -133,13 +146,15 @@ def _spans(text: str) -> Iterator[Span]:
     if re.search(r"[\d@]|www\.|://", text):
         yield from (match.span() for match in _NUMBERS.finditer(text))
         yield from (match.span("value") for match in _NUMBERED.finditer(text))
-    for match in _TITLE.finditer(text):
+    for match in *_TITLE.finditer(text), *_BEFORE_PERSON.finditer(text):
         yield from _name_at(text, match.end())
-    for match in _AFTER_TELLING.finditer(text):
-        yield from _name_at(text, match.end())
+    for match in _BEFORE_AGENT.finditer(text):
+        if text.islower() or text[match.end() : match.end() + 1].isupper():
+            yield from _name_at(text, match.end())
     for telling in _TELLING.finditer(text):
         for match in _TO_WHOM.finditer(text, telling.start(), telling.end() + 3):
-            yield from _name_at(text, match.end())
+            if telling["talk"] or not match["talk"]:
+                yield from _name_at(text, match.end())
     if re.search(r"(?i)\b(?:m ?\.? ?d|d\.o|r\.?n|np|pa-c|mbbs|frcr)\b", text):
         for match in _BEFORE_DEGREE.finditer(text):
             for word in _WORD.finditer(text, *match.span()):
@@ -148,7 +163,7 @@ def _spans(text: str) -> Iterator[Span]:
 
 
 def _name_at(text: str, start: int) -> Iterator[Span]:
-    """Up to four words. If the first has a capital letter, so must the others."""
+    """Yields up to four words of a name. If the first has a capital, so must the others."""
     position, capitals = start, text[start : start + 1].isupper()
     for _ in range(4):
         if not (match := _WORD.match(text, position)):
@@ -179,7 +194,7 @@ def _known_spans(text: str, known: Iterable[str]) -> Iterator[Span]:
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
-    """Spans that overlap, or that one character parts, become one."""
+    """Joins the spans that overlap, or that one character parts."""
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1] + 1:

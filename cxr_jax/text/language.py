@@ -1,51 +1,50 @@
-"""Whether a report is in English, the only language that the labeler reads.
+"""Tells whether reports are in English, the only language that the labelers read.
 
-A general detector needs more text than "Cardiomegalia." and takes medical English for Latin, so
-this one counts the words that reports use. A word that two languages share counts for neither.
+A report is English unless there is evidence against it that no English report could give. A terse
+one has few English words, and abbreviations such as LA or DE are words in other languages.
 """
 
-import functools
 import re
+from collections.abc import Sequence
 
 _ENGLISH = re.compile(
-    r"the|and|are|with|without|not|there|this|that|from|for|or|has|have|been|which|may|seen|within"
-    r"|left|right|upper|lower|lungs?|heart|chest|size|clear|small|large|new|old|low|acute|evidence"
-    r"|effusions?|disease|changes?|ribs?|bones?|spine|tubes?|lines?|none|findings?|airspace|study"
-    r"|unremarkable|atelectasis|cardiac|ptx|chf|pna|of|at|to|nodules?|mass|pneumonitis"
-    r"|\w{3,}(?:ed|ly|ings?|ity|ities|ous|ary|ness|ening)"
+    r"\b(?:the|and|are|with|without|not|there|this|that|from|have|been|which|seen|within|left"
+    r"|right|upper|lower|lungs?|heart|chest|size|clear|small|large|new|old|low|acute|evidence"
+    r"|effusions?|disease|changes?|ribs?|bones?|spine|tubes?|lines?|none|airspace|study|cardiac"
+    r"|unremarkable|atelectasis|fractures?|nodules?|mass|pneumonitis|\w{3,}(?:ed|ly|ity|ous|ary))\b"
 )
+# Words of Romance, Germanic and a few other languages that are no name, term or abbreviation here.
 _FOREIGN = re.compile(
-    # Spanish, Portuguese and Italian
-    r"sin|con|del|los|las|una?|ni|hay|que|por|se|el|la|de|en|sem|com|da|dos|das|em|nao|senza|di"
-    r"|della|dei|nei|il|derrame|derech[oa]|izquierd[oa]|direit[oa]|esquerd[oa]|destr[oa]|sinistr[oa]"
-    r"|pulmon(?:ar|ares|es)?|polmon\w+|pleurales|pleurais|pleuric[oa]|cardiac[oa]|n?e?umotorax"
-    r"|pneumotora\w+|torax|torace|normales|normais|hallazgos|versamento|silueta|infiltrad[oa]s?"
-    r"|fract?ura|nodulos?|neumonia|\w{3,}(?:megalia|(?<!suspi)cion|ciones|cao|coes|zion[ei])"
-    r"|atele[ct]tasias?|\w{3,}(?:idad|idade|idades)"
-    # French
-    r"|pas|les|des|du|le|une|est|sans|avec|dans|droite?|gauche|pulmonaires?|cardiaque|epanchement"
-    r"|normale|normaux|aucune?|thoracique"
-    # German and Dutch
-    r"|kein\w*|und|der|das|mit|ohne|nicht|im|bei|ein\w?|rechts|links|herz\w*|lungen?\w*|\w*erguss"
-    r"|\w*befund|geen|het|een|van|zijn|zonder|longen|normaal|\w*vocht|\w*megalie|kardio\w+"
-    # Scandinavian, Polish, Turkish and Indonesian
-    r"|ingen|inga|och|ikke|bez|nie|jest|ve|yok|normaldir|izlen\w+|tidak|dan|dalam|tampak|paru"
-    r"|\w*[^\x00-\x7f]\w*"  # with an accent, or in another script
+    r"\b(?:derrame|derech[oa]|izquierd[oa]|direit[oa]|esquerd[oa]|pulmonar(?:es)?|polmon\w+|senza"
+    r"|pleurales|pleurais|pleuric[oa]|cardiac[oa]|\w*neumot[oó]ra\w+|normales|hallazgos|versamento"
+    r"|silueta|infiltrad[oa]s?|cardiomegali[ae]|pas de|avec|aucune?|gauche|pulmonaires?|cardiaque"
+    r"|[eé]panchement|kein(?:e[nr]?)?|ohne|nicht|rechts|\w*erguss|\w*befund|geen|zonder|normaal"
+    r"|ingen|ikke|tidak|normaldir|sin (?:edema|evidencia|alteraciones)|não)\b"
 )
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_WORDS_WITHOUT_ENGLISH = (
-    12  # this many different words, with none that is known, are some other language
-)
+_ENOUGH_WORDS = 12  # so many different words of an English report include a common one
 
 
-def is_english(text: str) -> bool:
-    """True also of a text that gives no sign of any language, such as "Normal." or ""."""
-    votes = [_vote(word) for word in set(_WORD.findall(text.lower()))]
-    return sum(votes) >= 0 and (len(votes) < _WORDS_WITHOUT_ENGLISH or any(votes))
+def is_english(report: str) -> bool:
+    """Returns whether one report may be English. A text such as "Normal." or "" may be."""
+    text = report.lower()
+    english = len(_ENGLISH.findall(text))
+    if len(_FOREIGN.findall(text)) > english:
+        return False
+    is_latin = 2 * len(re.findall("[a-z]", text)) >= sum(map(str.isalpha, text))
+    return bool(english) or (is_latin and len(set(_WORD.findall(text))) < _ENOUGH_WORDS)
 
 
-@functools.lru_cache(2**16)
-def _vote(word: str) -> int:
-    if re.search(r"[\ufb00-\ufb06\xb5\xb2\xb3\u03bc]", word):  # a ligature, or a unit
-        return 0
-    return 1 if _ENGLISH.fullmatch(word) else -bool(_FOREIGN.fullmatch(word))
+def in_english(reports: Sequence[str]) -> list[bool]:
+    """Returns whether each report of one source is English. None is, if most are not.
+
+    Judging them together catches the short reports of a foreign source, such as "Normal.".
+    """
+    each = list(map(is_english, reports))
+    written = [report.lower() for report in reports if report.strip()]
+    plainly_english = sum(bool(_ENGLISH.search(report)) for report in written)
+    lacks_english = (
+        10 * plainly_english < len(written)
+        and len(set(_WORD.findall(" ".join(written)))) >= _ENOUGH_WORDS
+    )
+    return [False] * len(each) if lacks_english or 2 * each.count(False) > len(written) else each

@@ -79,6 +79,20 @@ _TYPED_HEADING = re.compile(
     r"[ \t]*(?::-?|[;=]|[-\u2013\u2014]+>?)",
     re.MULTILINE,
 )
+# A heading with no mark at all, as a page that was copied into one line leaves it.
+_BARE_TITLES = "|".join(sorted((*_TITLES, "IMPRESSIONS", "OPINION"), key=len, reverse=True))
+_BARE_HEADING = re.compile(
+    rf"(?:^[ \t]*|(?<=[.!?])[ \t]+|(?<=[a-z\d])[ \t]+(?=[A-Z]{{3}}))(?=[A-Z])"
+    rf"(?P<title>(?>(?i:{_BARE_TITLES})))\.?[ \t]+(?=[\w?])",
+    re.MULTILINE,
+)
+_CAPITALISED = re.compile(r"[A-Z][a-z]|An? [a-z]|\d[.)] ")
+# "FINDINGS ARE STABLE" and "HISTORY OF TRAUMA" are sentences.
+_PROSE = re.compile(
+    r"(?:is|are|was|were|of|on|in|to|for|with|as|and|may|consistent|compatible|suggest\w*"
+    r"|concerning|suspicious|discussed|made)\b",
+    re.IGNORECASE,
+)
 _PLAIN_LINE = re.compile(r"(?=.{40})[A-Za-z0-9 .,/()'%]+")
 _SIGNATURE_HINTS = (
     *(" by", "electronically", "digitally", "personally", "end of"),
@@ -87,21 +101,23 @@ _SIGNATURE_HINTS = (
 
 
 def parse_sections(report: str) -> tuple[str, str]:
-    """The findings and the impression, unwrapped. Either is empty where the report has none."""
+    """Returns the findings and the impression, unwrapped. A missing one is empty."""
     texts = _sort_text(report)
     return texts.get("findings") or texts.get("view", ""), texts.get("impression", "")
 
 
 def has_headings(report: str) -> bool:
+    """Returns whether the report has a heading for any section."""
     if _is_bare_prose(report):
         return False
     return not _sort_text(_mended(report)).keys().isdisjoint(("findings", "impression", "other"))
 
 
 def cut_report(report: str) -> tuple[str, str]:
-    """As `parse_sections`, for a table's cell, where prose under no heading is the findings.
+    """Returns the findings and the impression of a table's cell.
 
-    Markup is removed, and a heading may be misspelt or end in a dash.
+    Prose under no heading is the findings. Markup is removed, and a heading may be misspelt, end in
+    a dash or have no mark.
     """
     if _is_bare_prose(report):
         return report.strip(), ""
@@ -116,7 +132,7 @@ def cut_report(report: str) -> tuple[str, str]:
 
 
 def one_section(report: str, section: str, impression: str | None = None) -> str:
-    """A section of a table's report, whose impression may have a cell of its own.
+    """Returns a section of a table's report, whose impression may have a cell of its own.
 
     With neither such a cell nor headings, the report is taken to be that section already.
     """
@@ -127,17 +143,17 @@ def one_section(report: str, section: str, impression: str | None = None) -> str
 
 
 def section_text(findings: str, impression: str, section: str) -> str:
-    """With `both`, each of the two that the report has stands under its heading."""
+    """Returns the named section. With `both`, each of the two stands under its heading."""
     if section == "both":
         return with_headings(findings, impression)
     return (findings if section == "findings" else impression).strip()
 
 
 def indication_in(report: str) -> str:
-    """What stands under INDICATION, HISTORY and the like, above the findings and the impression.
+    """Returns what stands under INDICATION, HISTORY and the like, above the findings.
 
-    Findings often follow with no heading of their own, so it ends with its paragraph. If no
-    heading marks the findings, it ends with its first line or sentence.
+    Findings often follow with no heading of their own, so it ends with its paragraph. If no heading
+    marks the findings, it ends with its first line or sentence.
     """
     end = r"\n ?\n" if _sort_text(report).get("findings") else r"\n|(?<=[.!?]) "
     (body, headers), pieces = _find_headers(report), []
@@ -153,12 +169,12 @@ def indication_in(report: str) -> str:
 
 
 def cut_indication(report: str) -> str:
-    """As `indication_in`, for a table's cell."""
+    """Returns the indication of a table's cell, if the cell has headings."""
     return indication_in(_mended(report)) if has_headings(report) else ""
 
 
 def indication_cell(cell: str) -> str:
-    """A cell that is meant to be the indication, less any of the report that came with it."""
+    """Returns a cell that is meant to be the indication, less any report that came with it."""
     text = _mended(cell)
     body, headers = _find_headers(text)
     for header in headers:
@@ -169,19 +185,46 @@ def indication_cell(cell: str) -> str:
 
 @functools.lru_cache(maxsize=2)
 def _is_bare_prose(report: str) -> bool:
-    """One line with no room for markup, a heading or a signature. It spares the long patterns."""
+    """Returns whether this is one line with no markup, heading or signature, which is quick."""
     lower = report.lower()
     is_plain = _PLAIN_LINE.fullmatch(report) is not None
-    return is_plain and not any(hint in lower for hint in _SIGNATURE_HINTS)
+    has_hint = any(hint in lower for hint in _SIGNATURE_HINTS)
+    return is_plain and not has_hint and not _BARE_HEADING.search(report)
 
 
 @functools.lru_cache(maxsize=2)  # the functions above ask about one report in turn
 def _mended(report: str) -> str:
+    """Returns the report as plain text, with each heading spelt right and ending in a colon."""
+
     def heading(typed: re.Match[str]) -> str:
         title = _title(typed["title"].upper())
         return f"\n{title}: " if title else typed[0]
 
-    return _TYPED_HEADING.sub(heading, plain_text(report))
+    return _mark_bare_headings(_TYPED_HEADING.sub(heading, plain_text(report)))
+
+
+def _mark_bare_headings(text: str) -> str:
+    """Gives a colon to each heading that has no mark.
+
+    A title in capitals before ordinary text is a heading. Any other could open a sentence, so it
+    counts only among several that include the findings or the impression.
+    """
+    titles = {
+        found.start(): found["title"].upper()
+        for found in _BARE_HEADING.finditer(text)
+        if _CAPITALISED.match(text, found.end())
+        or (found["title"].isupper() and not _PROSE.match(text, found.end()))
+    }
+    is_template = len(titles) > 1 and not {"findings", "impression"}.isdisjoint(
+        map(_kind, titles.values())
+    )
+
+    def heading(found: re.Match[str]) -> str:
+        stands_out = found["title"].isupper() and _CAPITALISED.match(text, found.end())
+        is_heading = found.start() in titles and (is_template or stands_out)
+        return f"\n{titles[found.start()]}: " if is_heading else found[0]
+
+    return _BARE_HEADING.sub(heading, text)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -192,7 +235,7 @@ def _title(typed: str) -> str | None:
 
 @functools.lru_cache(maxsize=2)
 def _find_headers(report: str) -> tuple[str, list[re.Match[str]]]:
-    """The body of the report, and its headings."""
+    """Returns the body of the report, and its headings."""
     report = re.sub(r"[^\S\n]{2,}|[^\S\n ]", " ", re.sub(r"\r\n?", "\n", report))
     # Addenda and preliminary readings sit above FINAL REPORT.
     body = next((part for part in reversed(_FINAL_REPORT.split(report)) if part.strip()), "")
@@ -201,7 +244,7 @@ def _find_headers(report: str) -> tuple[str, list[re.Match[str]]]:
 
 @functools.lru_cache(maxsize=2)
 def _sort_text(report: str) -> dict[str, str]:
-    """The text under each kind of heading that the report has, and its `opening` above them."""
+    """Returns the text under each kind of heading, and the `opening` above them all."""
     body, headers = _find_headers(report)
     starts = [header.start() for header in headers] + [len(body)]
     texts = {"opening": body[: starts[0]].split()}

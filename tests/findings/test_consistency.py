@@ -2,7 +2,7 @@
 
 import pytest
 
-from cxr_jax.findings.consistency import contradict, contradictions, repeats, sentences
+from cxr_jax.findings.consistency import clash, contradict, contradictions, repeats, sentences
 
 CONTRADICTORY = [
     ("The lungs are clear.", "A patchy basal opacity."),
@@ -24,8 +24,7 @@ CONTRADICTORY = [
     ("No pneumothorax.", "An apical pneumothorax."),
 ]
 COMPATIBLE = [
-    ("The lungs are otherwise clear.", "A patchy basal opacity."),
-    ("The rest of the lungs are clear.", "Lingular atelectasis."),
+    ("Apart from basal atelectasis the lungs are clear.", "Atelectasis at the left base."),
     ("The lungs are clear of consolidation.", "Lingular atelectasis."),
     ("The lungs are clear.", "A calcified granuloma."),
     ("The right lung is clear.", "Left basal atelectasis."),
@@ -60,6 +59,21 @@ def test_contradictory(a, b):
 def test_compatible(a, b):
     assert not contradict(a, b) and not contradict(b, a)
     assert contradictions(f"{a} {b}") == []
+
+
+@pytest.mark.parametrize(
+    ("clear", "finding"),
+    [
+        ("otherwise the lungs are clear .", "there is airspace opacity ."),
+        ("The rest of the lungs are clear.", "Lingular atelectasis."),
+        ("No other nodule.", "A nodule."),
+    ],
+)
+def test_otherwise_excuses_only_what_came_before(clear, finding):
+    assert contradictions(f"A rib fracture. {clear} {finding}") == [(clear, finding)]
+    assert contradict(clear, finding) and clash(finding, clear)
+    assert not contradict(finding, clear)
+    assert contradictions(f"{finding} {clear} Impression: {finding}") == []
 
 
 def test_sentences_end_at_stops_and_blank_lines():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cxr_jax.findings.labeler import asserted, mentions
 from cxr_jax.findings.names import NO_FINDING, OBSERVATIONS
-from cxr_jax.text.language import is_english
+from cxr_jax.text.language import in_english, is_english
 from cxr_jax.text.markup import origins, plain_text
 from cxr_jax.text.sections import one_section
 
@@ -124,14 +124,30 @@ def test_a_huge_text_of_broken_markup_is_read_to_its_end(unit):
         "History:-pneumonia~Findings:-One.~Conclusion--Two.",
         "<h2>Indication</h2><p>Pneumonia</p><h2>Findings</h2>One.<h2>Impression</h2>Two.",
         "INDICATION: pneumonia\\nFINDINGS: One.\\nIMPRESSION: Two.",
+        "CLINICAL HISTORY Rib fracture. FINDINGS One. IMPRESSION Two.",
+        "INDICATION cough COMPARISON none FINDINGS One. CONCLUSION Two.",
+        "Clinical history Rib fracture. Findings One. Impression Two.",
+        "HISTORY ?pneumonia\nFINDINGS One.\nIMPRESSION: Two.",
     ],
 )
 def test_headings_as_they_are_typed(report):
     assert [one_section(report, name) for name in ("findings", "impression")] == ["One.", "Two."]
 
 
-def test_a_word_that_resembles_a_heading_is_none():
-    report = "Compression - mild, of T8. Infection: none."
+def test_headings_without_a_mark_in_a_report_that_is_all_capitals():
+    report = "HISTORY RIB FRACTURE. FINDINGS CLEAR. FINDINGS ARE STABLE. IMPRESSION NORMAL."
+    assert one_section(report, "findings") == "CLEAR. FINDINGS ARE STABLE."
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Compression - mild, of T8. Infection: none.",
+        "FINDINGS SUGGEST EDEMA. HISTORY OF TRAUMA. COMPARISON IS MADE WITH A PRIOR STUDY.",
+        "Findings favor edema. Comparison March 2001 shows less. Impression on the trachea.",
+    ],
+)
+def test_a_word_that_resembles_a_heading_is_none(report):
     assert one_section(report, "impression") == report
 
 
@@ -164,6 +180,8 @@ def test_another_language_gets_no_verdict(report):
         "Aortic ectasia.",
         "Suspicion: pneumonia.",
         "De novo nodule.",
+        "Pneumothorax. LA enlargement.",
+        "Pneumonia, s/p Da Vinci. DE CT. EST 5 cm. IM nail. Dr. M\xfcller.",
         "Nodule seen en face.",
         "RLL PNA w/o eff.",
         "Cardiomegaly. Discussed with Dr. Nu\xf1ez.",
@@ -172,6 +190,28 @@ def test_another_language_gets_no_verdict(report):
 )
 def test_terse_english_is_english(report):
     assert is_english(report)
+
+
+def test_a_source_is_judged_as_a_whole():
+    assert in_english(["Sin derrame.", "Cardiomegalia.", "Normal."]) == [False] * 3
+    unlisted = [
+        "Keuhkot ovat puhtaat.",
+        "Ei nestettä pleurassa.",
+        "Sydän on kookas.",
+        "Luut ehjät, ei murtumaa.",
+    ]
+    assert in_english(unlisted) == [False] * 4
+    assert in_english(["Sin derrame.", "Normal.", "Edema."]) == [False, True, True]
+
+
+def test_a_finding_that_is_left_open_is_neither_asserted_nor_denied():
+    assert not mentions("No definite airspace opacity or atelectasis, but neither is ruled out.")
+    assert not mentions("Review is needed to evaluate for effusion and edema.")
+
+
+def test_a_mass_is_no_nodule_where_it_is_a_finding_of_its_own():
+    assert asserted("There is a mass.", ("nodule", "mass")) == {"mass"}
+    assert asserted("There is a mass.") == {"nodule"}
 
 
 def test_the_hard_texts(shared):
@@ -193,6 +233,9 @@ def test_the_hard_texts(shared):
         "Pneumothorax was not assessed.",
         "No effusion. No conclusion can be drawn about edema.",
         "Clear lungs. A hiatal hernia.",
+        "No effusion. No definite pneumothorax, but it is not ruled out.",
+        "No effusion. No definite acute finding, but none is ruled out.",
+        "No effusion. Not cleared: pneumothorax was not assessed.",
         "The lungs are hyperinflated but clear.",
     ],
 )

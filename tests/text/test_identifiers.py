@@ -53,6 +53,11 @@ CLINICAL = [
     "These 2 may be nodules. COVID-19 is possible. Stable since 2019.",
     "The nodule was reported to measure 5 mm, as reported by outside CT.",
     "The patient is rotated. Supine AP view. A 50% collapse of L1.",
+    "Referred with haemoptysis.",
+    "REFERRED WITH HAEMOPTYSIS.",
+    "referred with haemoptysis .",
+    "Referred with Crohn's disease and Raynaud syndrome.",
+    "Previously reported with bronchiectasis. Requested to exclude sarcoidosis.",
     "THE PATIENT IS ROTATED. DISCUSSED WITH THE EMERGENCY DEPARTMENT.",
 ]
 
@@ -70,6 +75,15 @@ def test_clinical_text_is_untouched(text):
     assert scrub(text) == text
     tokens = REPORT.tokens(text)
     assert find_identifiers(" ".join(tokens)) == []
+
+
+def test_a_word_in_lower_case_is_no_name_where_an_illness_or_a_test_could_stand():
+    text = "Verified by ultrasound. The nurse reports wheeze. It communicated with bronchi."
+    assert scrub(text) == text
+    assert find_identifiers("Referred by Anna Quill with wheeze. Nurse Roe.") == [
+        "Anna Quill",
+        "Roe",
+    ]
 
 
 def test_an_illness_is_no_title():

@@ -17,8 +17,7 @@ from typing import Any
 
 from cxr_jax import __version__
 from cxr_jax.base.errors import InputError
-from cxr_jax.base.plugins import load_plugin
-from cxr_jax.base.shipped import shipped_configs
+from cxr_jax.base.plugins import load_plugin, shipped_configs
 
 COMMANDS = {
     "predict": "write reports for X-ray files",

@@ -1,5 +1,6 @@
 import gc
 import importlib.metadata
+import importlib.util
 import os
 from pathlib import Path
 from unittest import mock
@@ -19,8 +20,6 @@ SHARED = Path(os.environ.get("CXR_JAX_SHARED", ROOT.parent / "shared"))
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones refuse the flag
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-# Each worker would otherwise take three quarters of a GPU's memory.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Parallel workers already fill the cores.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -86,8 +85,15 @@ def no_pdf_charts():
         yield
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the markers
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that no worker is left with one at the end."""
+    has_torch = all(map(importlib.util.find_spec, ("torch", "transformers", "peft")))
+    for item in items:
+        if "hub" in item.fixturenames:
+            item.add_marker("weights")
+        if item.get_closest_marker("torch") and not has_torch:
+            item.add_marker(pytest.mark.skip("needs the `torch` extra"))
+    # The slowest files go first, so that no worker is left with one at the end.
     slow = ("test_training", "test_systems", "test_demo", "test_devices", "test_releases")
     slow += ("test_decoders", "test_grounded", "test_tutorial", "test_best", "test_install")
     items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))

@@ -1,32 +1,40 @@
 """Finding one's way among the keys, and parts from outside the package."""
 
 import dataclasses
+import json
 import re
 import sys
+from collections.abc import Callable
 from unittest import mock
 
 import pytest
 from run_kit import ROOT, TINY, command, metrics, refusal, reports, save_phantom
 
 import cxr_jax
-from cxr_jax.base.storage import flatten
+from cxr_jax.base.plugins import shipped_configs
+from cxr_jax.base.settings import SHARE, setting
 from cxr_jax.cli import main
-from cxr_jax.config import base_config, load_config, override
-from cxr_jax.config_keys import MEANINGS
+from cxr_jax.config import base_config, load_config, override, parts
 from cxr_jax.decoding.generator import Generator
 from cxr_jax.encoders.families import families
+from cxr_jax.encoders.families import register as register_family
+from cxr_jax.experiment import Setup
+from cxr_jax.models.decoder import Decoder
 from cxr_jax.models.decoders import get_system, register, systems
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.formats import FORMAT_VERSION
+from tools.write_config_page import PAGE, page
 
 
 @pytest.fixture(autouse=True)
 def forget_what_is_registered():
-    with mock.patch.dict(families()):
+    with mock.patch.dict(families()), mock.patch.dict(systems()):
         yield
 
 
-def example(page, folder):
+def example(name, folder):
     """The last one on a page of the docs."""
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[-1]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S)[-1]
     (folder / "example.py").write_text(code)
     return folder / "example.py"
 
@@ -86,15 +94,102 @@ def test_help_lists_the_configs_and_config_what_is_registered(capsys):
     assert {*systems(), *families()} <= set(re.findall(r"\w+", capsys.readouterr().out))
 
 
-def test_every_key_has_a_meaning_here_and_in_the_docs(capsys):
-    keys = {key for name in systems() for key, _ in flatten(base_config("iu_xray", name).to_dict())}
-    assert keys == MEANINGS.keys()
-    page = (ROOT / "docs/configuration.md").read_text().partition("## Keys")[2]
-    assert dict(re.findall(r"^\| `([a-z_.7]+)` \|.*?\| (.*) \|$", page, re.M)) == MEANINGS
+def test_the_page_is_what_the_keys_declare():
+    assert PAGE.read_text() == page(), "run tools/write_config_page.py"
+    assert all(f"`{name}` | " in page() for name in shipped_configs())
+    for system in systems():
+        assert all(x.meaning for keys in parts(system, "vgg16").values() for x in keys.values())
+
+
+def test_the_command_says_which_part_each_key_sets(capsys):
     main(["config", "demo:grounded", "--config.seed=3"])
-    assert re.search(
-        r"^seed = 3 +# Seeds.*^decode.style = careful", capsys.readouterr().out, re.M | re.S
-    )
+    printed = dict(part.split("\n", 1) for part in capsys.readouterr().out.split("\n\n"))
+    assert re.search(r"^seed = 3 +# Seeds", printed["# The run"], re.M)
+    assert "decode.style = careful" in printed["# The classifier"]
+    assert "classifier.epochs = 3" in printed["# The classifier"]
+    assert "train.epochs = 20" in printed["# The decoder's training"]
+
+
+def test_python_may_pass_a_config_or_a_name_and_values_as_they_are():
+    config, name = load_config(base_config("phantoms", "grounded"))
+    assert name == "phantoms-grounded" and load_config(ROOT / "configs/demo.py")[1] == "demo"
+    config = override(config, {"train.learning_rate": 1, "data.source": ROOT, "seed": "2"})
+    assert (config.train.learning_rate, config.data.source, config.seed) == (1.0, str(ROOT), 2)
+    config.encoder.imge_size = 3
+    with pytest.raises(cxr_jax.InputError, match=r"Did you mean encoder\.image_size"):
+        override(config, {})
+
+
+@pytest.fixture
+def own_fields():
+    """A config with a plugin's decoder and encoder, whose fields share some of our names."""
+
+    class Mine(Decoder):
+        width: int = 8
+        bias: float = -1.0
+        rank: int = 5000
+        sizes: tuple[int, ...] = (1, 2)
+        kinds: tuple[str, ...] = ()
+        limit: int | None = None
+        activation: Callable = abs
+        gain: float = setting(0.5, "Scales the state", SHARE)
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Shifted(families()["small"]):
+        shift: float = -0.5
+        layers: tuple[int, ...] = (1,)
+
+    register("mine")(Mine)
+    register_family("shifted")(Shifted)
+    config = base_config("phantoms", "mine")
+    config.encoder.name = "shifted"
+    return config
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("model.bias", "-2", -2.0),
+        ("model.rank", "-3", -3),
+        *(("model.sizes", text, (3, -4)) for text in ("3,-4", "(3, -4)", "[3,-4]")),
+        ("model.sizes", "3", (3,)),
+        ("model.sizes", "", ()),
+        ("model.kinds", "relu,tanh", ("relu", "tanh")),
+        ("model.limit", "7", 7),
+        ("encoder.shift", "-1e-3", -0.001),
+        ("encoder.layers", "2,3", (2, 3)),
+    ],
+)
+def test_a_plugins_own_field_is_set_and_stored(own_fields, key, text, value, tmp_path):
+    config = override(own_fields, {key: text})
+    header = {"format_version": FORMAT_VERSION, "config": config.to_dict()}
+    (tmp_path / "config.json").write_text(json.dumps(header))
+    assert repr(config[key]) == repr(RunFolder(tmp_path).config()[key]) == repr(value)
+
+
+def test_a_config_file_sets_an_encoders_own_options(own_fields):
+    assert override(own_fields, {}).encoder.layers == (1,)
+    own_fields.encoder.shift, own_fields.encoder.layers = 2, [4]
+    [part] = Setup(override(own_fields, {})).encoder.parts
+    assert (part.shift, part.layers) == (2.0, (4,))
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "cause"),
+    [
+        ("model.sizes", "1,b", "not of type int"),
+        ("model.width", "0", "at least 1"),
+        ("model.gain", "1", "0 to below 1"),
+        ("model.bias", "nan", "must be a number"),
+        ("model.activation", "relu", "no such key"),
+        ("train.learning_rate", "inf", "above 0, and at most"),
+        ("train.schedule", "steps", "choose constant or cosine"),
+        ("classifier.epochs", "-1", "at least 0"),
+    ],
+)
+def test_a_value_out_of_bounds_is_refused(own_fields, key, text, cause):
+    with pytest.raises(cxr_jax.InputError, match=cause):
+        override(own_fields, {key: text})
 
 
 def test_a_mistyped_system_is_refused_with_its_nearest_match_before_tensorflow_loads():

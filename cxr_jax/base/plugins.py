@@ -21,12 +21,21 @@ _FILE_PREFIX = "cxr_jax_file_"
 _started: set[str] = set()  # a plugin may itself look up a part, which asks for the plugins
 
 
+def shipped_configs() -> dict[str, Path]:
+    """Returns the config files by name. A wheel has them in the package, and a clone beside it."""
+    package = Path(__file__).parent.parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
 def load_plugin(name: str) -> None:
+    """Runs a file, or imports a module."""
     is_file = name.endswith(".py") or Path(name).is_file()
     guarded(name, lambda: run_file(Path(name)) if is_file else importlib.import_module(name))
 
 
 def load_installed() -> None:
+    """Loads the plugins that installed packages declare as entry points."""
     for entry in _entry_points():
         if entry.value not in _started:
             _started.add(entry.value)
@@ -34,7 +43,7 @@ def load_installed() -> None:
 
 
 def run_file(path: Path) -> types.ModuleType:
-    """As a module that stays known, since dataclasses and Flax look up a class's own."""
+    """Runs a file as a module, which stays known since dataclasses look up a class's own."""
     module = types.ModuleType(_FILE_PREFIX + fingerprint(path.resolve()))
     module.__file__, sys.modules[module.__name__] = str(path), module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
@@ -55,7 +64,7 @@ def guarded(name: object, call: Callable[[], Any]) -> Any:
 
 
 def origin(part: type) -> str | None:
-    """The plugin that defines a class, as a module or a file's name. None if it is built in."""
+    """Returns the module or file name of the plugin that defines a class. None if built in."""
     if part.__module__.startswith(_FILE_PREFIX):
         return Path(str(sys.modules[part.__module__].__file__)).name
     return None if part.__module__.startswith("cxr_jax.") else part.__module__

@@ -1,4 +1,4 @@
-"""The `config` command."""
+"""The `config` command, which prints a config's keys with their values and meanings."""
 
 from collections.abc import Mapping
 
@@ -12,16 +12,18 @@ def flags(add: AddFlag) -> None:
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
-    from cxr_jax.base.storage import flatten
-    from cxr_jax.config import load_config, override
-    from cxr_jax.config_keys import MEANINGS
+    # These need JAX, which `--help` should not wait for.
+    from cxr_jax.config import load_config, override, parts
     from cxr_jax.encoders.families import families
     from cxr_jax.models.decoders import systems
 
-    values = dict(flatten(override(load_config(config)[0], overrides or {}).to_dict()))
-    order = {key: place for place, key in enumerate(MEANINGS)}
-    for key in sorted(values, key=lambda key: order.get(key, len(order))):
-        setting = f"{key} = {'(unset)' if values[key] in (None, '') else values[key]}"
-        print(f"{setting:40}  # {MEANINGS.get(key, 'Added by the system').replace('`', '')}")
+    values = override(load_config(config)[0], overrides or {})
+    for title, keys in parts(values.system, values.encoder.name).items():
+        print(f"# {title}")
+        for name, key in keys.items():
+            setting = f"{name} = {'(unset)' if values[name] in (None, '') else values[name]}"
+            bounds = f" ({key.bounds})" if key.bounds else ""
+            print(f"{setting:40}  # {key.meaning or 'Added by a plugin'}{bounds}".replace("`", ""))
+        print()
     print(f"# Systems: {', '.join(sorted(systems()))}")
     print(f"# Encoders: {', '.join(sorted(families()))}")

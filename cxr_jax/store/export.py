@@ -55,7 +55,7 @@ def write_export(
     """
     check_words(system, source)
     experiment, lineage = system.experiment, publishable(source, also_seen)
-    if program and not all(getattr(part, "IN_JAX", True) for part in experiment.encoder.parts):
+    if program and not all(part.IN_JAX for part in experiment.encoder.parts):
         say(f"The export has no {PROGRAM}, since its encoder runs in PyTorch. cxr-jax loads it.")
         program = False
     if experiment.dataset.private or any(each.private is None for each in lineage):

@@ -21,16 +21,16 @@ from cxr_jax.base.storage import (
     write_json,
     write_text,
 )
-from cxr_jax.config import base_config, override, own_preparation
+from cxr_jax.config import KEYS, base_config, override
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.study import SPLITS
 from cxr_jax.data.xray.guards import Guards
-from cxr_jax.encoders.encoder import JOIN
+from cxr_jax.encoders.encoder import JOIN, default_preparation
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.evaluation.verdict import beats_blind
 from cxr_jax.experiment import Experiment, Setup
-from cxr_jax.models.decoders import get_system, systems
+from cxr_jax.models.decoders import systems
 from cxr_jax.models.weights import Weights
 from cxr_jax.store import formats, local_weights
 from cxr_jax.store.formats import OWN_VOCABULARY
@@ -57,6 +57,7 @@ _FIRST = (
 )
 _LATER = (
     *("split.json", "history.jsonl", "checkpoints", "*.safetensors", "tensorboard", "profile"),
+    "tuning",
     *(SUPERSEDED, *RESULTS),
 )
 CONTENTS = _FIRST + _LATER
@@ -110,7 +111,9 @@ class RunFolder:
         old, new = (dict(flatten(each.to_dict())) for each in (self.config(), config))
         # Where a key is younger than the run, today's default is not a wish for change.
         usual = dict(flatten(base_config(config.data.dataset, config.system).to_dict()))
-        usual["encoder.preparation"] = own_preparation(config.encoder.weights)
+        usual["encoder.preparation"] = default_preparation(
+            config.encoder.name, config.encoder.weights
+        )
         younger = formats.ADDED_KEYS.keys() - dict(flatten(self.header()["config"])).keys()
         changed = [
             k for k in new if old.get(k) != new[k] and not (k in younger and new[k] == usual[k])
@@ -121,13 +124,14 @@ class RunFolder:
         trains_on = (
             new["train.epochs"] > old["train.epochs"] and not new["train.self_critical_epochs"]
         )
-        if changed := [key for key in changed if not (trains_on and key == "train.epochs")]:
+        free = ["train.checkpoint_minutes", *["train.epochs"] * trains_on]
+        if changed := [key for key in changed if key not in free]:
             changes = "; ".join(f"{k} was {old.get(k)!r}, now {new[k]!r}" for k in changed[:5])
             raise InputError(
                 f"{self.path}: was started with another config ({changes}). "
                 "Repeat its command to resume it, or choose another --workdir."
             )
-        return override(self.config(), {"train.epochs": str(new["train.epochs"])})
+        return override(self.config(), {key: new[key] for key in free})
 
     def write_experiment(
         self, experiment: Experiment, config: ConfigDict | None = None, **more: Any
@@ -158,18 +162,13 @@ class RunFolder:
         return formats.read_header(self.path / "config.json")
 
     def config(self) -> ConfigDict:
+        """Returns the stored config. A field that a part has gained since has its default."""
         stored, path = formats.stored_settings(self.header()), self.path / "config.json"
         self._check_plugins()
         try:
-            config = base_config(stored["data.dataset"], stored["system"])
-            # A field that a decoder has gained since has its class's default.
-            options = get_system(config.system).decoder.options()
-            stored = {f"model.{key}": value for key, value in options.items()} | stored
-            for key, value in flatten(config.to_dict()):
-                if stored[key] is None and value is not None:
-                    raise TypeError(f"{key} is null")
-            config.update_from_flattened_dict(stored)
-            return override(config, {})
+            if missing := sorted(KEYS.keys() - stored.keys()):
+                raise KeyError(missing[0])
+            return override(base_config(stored.pop("data.dataset"), stored.pop("system")), stored)
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path}: damaged ({error!r:.200})") from error
         except InputError as error:

@@ -27,6 +27,8 @@ ADDED_KEYS = {
     "data.visits": 1,
     "data.one_study_per_patient": True,
     "data.augment": "",
+    "data.test_extra": True,
+    "encoder.resnet_depth": 0,
     "encoder.lora_rank": 0,
     "classifier.epochs": 0,
     "classifier.batch_size": 32,

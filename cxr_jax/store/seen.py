@@ -16,12 +16,12 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import read_json, write_json
 from cxr_jax.data.datasets.custom import layout
 from cxr_jax.data.splits import patient_key
+from cxr_jax.data.study import UNNAMED
 from cxr_jax.pipeline.part import Part
 from cxr_jax.store.folder import RunFolder
 
 FILE = "seen.json"
 PATIENT_ROUNDS = 1000  # of PBKDF2, where a picture's key has one
-UNNAMED = "of study "  # how a patient who has no id starts. Another source's may be named alike
 # The public datasets, and how each spells a patient. Private data is often put into the layout of
 # one of them, so a source is public only if all of its patients are spelled that way.
 PUBLIC = {

@@ -1,4 +1,4 @@
-"""How well a text is expected to score, if the true report is one of the model's own samples."""
+"""Estimates how well a text will score, if the true report is one of the model's own samples."""
 
 import itertools
 import math
@@ -37,14 +37,14 @@ class Agreement:
         return self.bleu(text) + self.rouge_l(text) if text else 0.0
 
     def bleu(self, text: Text) -> float:
-        """Corpus BLEU-4, with the text as the answer to every sample."""
+        """Returns corpus BLEU-4, with the text as the answer to every sample."""
         # The .01 is so that a text with no match of some order can still be ranked.
         matches = (0.01 + self._matches(_uses(text, n + 1)) for n in range(ORDERS))
         precisions = (m / self.count / max(len(text) - n, 1) for n, m in enumerate(matches))
         return math.prod(precisions) ** (1 / ORDERS) * math.exp(min(0, 1 - self.length / len(text)))
 
     def rouge_l(self, text: Text) -> float:
-        """The mean over the samples."""
+        """Returns the mean ROUGE-L over the samples."""
         row = self.everywhere
         for token in text:
             matched = row & self.places.get(token, 0)
@@ -56,7 +56,7 @@ class Agreement:
         return (1 + weight) * sum(shares) / self.count
 
     def precision(self, text: Text) -> float:
-        """The share of the samples that have each of the text's n-grams, on average."""
+        """Returns the share of the samples that have each of the text's n-grams, on average."""
         distinct = ngrams(text)
         return self._matches(distinct) / len(distinct) / self.count
 
@@ -65,6 +65,6 @@ class Agreement:
 
 
 def _uses(text: Text, order: int) -> list[Hashable]:
-    """Each n-gram, and each repeat with its number: only a sample that repeats it matches that."""
+    """Lists the n-grams. A repeat is numbered, so that only a sample that repeats it matches."""
     counts = Counter(windows(text, order))
     return [*counts, *((ngram, k) for ngram, n in counts.items() if n > 1 for k in range(1, n))]

@@ -16,9 +16,9 @@ from cxr_jax.decoding.generator import Generator, Output
 from cxr_jax.decoding.program import program
 from cxr_jax.decoding.search.sampling import greedy_each, sample
 from cxr_jax.decoding.steps import start_each
-from cxr_jax.decoding.writers.drafts import Drafts, Placed, fluent_sentences
+from cxr_jax.decoding.writers.drafts import Drafts, Placed, fluent_sentences, has_detail
 from cxr_jax.decoding.writers.prediction import Prediction
-from cxr_jax.decoding.writers.stock import Stock
+from cxr_jax.decoding.writers.stock import Spare, Stock, plain_sentences
 from cxr_jax.decoding.writers.writer import by_name, decoded
 from cxr_jax.encoders.images import Images
 from cxr_jax.findings.labeler import asserted
@@ -26,12 +26,10 @@ from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import ClassifierOutput
 from cxr_jax.models.decoder import Findings
 
-Spare = dict[str, list[Placed]]  # for each finding
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ConsensusOptions:
-    """The fields are keys of `config.decode`."""
+    """The settings of the consensus. Each field is a key of `config.decode`."""
 
     samples: int
     temperature: float
@@ -61,9 +59,9 @@ class Consensus:
     def __call__(
         self, variables: Variables, images: Images, classified: Sequence[ClassifierOutput | None]
     ) -> list[list[Prediction]]:
-        """One set of samples serves all the classified.
+        """Returns the predictions for each of `classified`, all from one set of samples.
 
-        The devices sample the next `batch_size` studies while Python chooses among these ones'.
+        The devices sample the next `batch_size` studies while Python chooses for the last.
         """
         generator, nothing, options = self.generator, self.generator.nothing(images), self.options
         probabilities = classified[0].probability if classified[0] else nothing
@@ -96,14 +94,15 @@ class Consensus:
         return Output(text=self.generator.protocol.text(words), words=words)
 
     def _spare_sentences(self, variables: Variables, images: Images) -> list[Spare]:
-        """For each study and finding, sentences that assert it, in case no sample does."""
+        """Returns plain sentences for each study and finding, in case no sample has one."""
         names = self.generator.finding_names
-        stock = {n: [(tuple(s.split()), at) for s, at in self.stock.get(n, ())] for n in names}
+        stock = plain_sentences(self.stock, self.generator.protocol, names)
         if self.options.emphasis < 2 or not self.has_classifier:
             return [stock] * len(images)
 
         def first(name: str, rows: Int[np.ndarray, "strengths max_length"]) -> list[Placed]:
             sentences = fluent_sentences(map(self.generator.words, rows))
+            sentences = (each for each in sentences if not has_detail(each[0], names))
             return [s for s in sentences if name in asserted(" ".join(s[0]), names)][:1]
 
         return [
@@ -116,7 +115,7 @@ class Consensus:
     def sample(
         self, variables: Variables, images: Images, probabilities: Findings
     ) -> Int[Array, "batch samples max_length"]:
-        """Each has findings drawn by their probabilities. The same images give the same samples."""
+        """Samples texts, each told findings drawn by their probabilities, from a fixed seed."""
         model, rules = self.generator.model, self.generator.rules
         count, (finding_key, word_key) = self.options.samples, jax.random.split(jax.random.key(0))
         # Evenly spread draws, so that a finding's share of the samples is its probability.
@@ -133,7 +132,7 @@ class Consensus:
     def emphasize(
         self, variables: Variables, images: Images
     ) -> Int[Array, "batch findings strengths max_length"]:
-        """The greedy text when told of one finding, at 2 to `emphasis` times the usual strength."""
+        """Writes the greedy text for each finding alone, told 2 to `emphasis` times as strongly."""
         model, rules = self.generator.model, self.generator.rules
         batch, count = len(images), len(self.generator.finding_names)
         strengths = jnp.arange(2, self.options.emphasis + 1)[:, None]

@@ -1,4 +1,4 @@
-"""Minimum-Bayes-risk decoding: one report from many that the decoder sampled for a study.
+"""Chooses one report from many that the decoder sampled, by minimum-Bayes-risk decoding.
 
 It starts from the sample with the best expected score, then swaps in sentences of the other
 samples for as long as that raises it.
@@ -11,8 +11,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cxr_jax.decoding.writers.agreement import Agreement, Text
+from cxr_jax.decoding.writers.phrases import rank
 from cxr_jax.findings.consistency import clash, contradict
 from cxr_jax.findings.labeler import asserted
+from cxr_jax.findings.names import KNOWN, NO_FINDING
+from cxr_jax.findings.terms import chest_part
 from cxr_jax.text.headings import HEADINGS, split_headed
 
 Sentence = tuple[str, ...]
@@ -28,6 +31,18 @@ _COMPARISON = re.compile(
     r"\b(?:stable|unchanged|prior|previous\w*|again|interval|compar\w+|redemonstrat\w+"
     r"|persist\w+|remains?|change from|since)\b"
 )
+# Nor does it know a side, a zone, a size or a kind of device. It would write the commonest.
+_DETAIL = re.compile(
+    r"\d|\b(?:left|right|[cm]m|\w+meters?|otherwise"  # the last leans on a sentence that may go
+    r"|stern[oa]\w+|cabg|bypass|\w+ectomy|\w*(?:surg|operat)\w+|wires?|sutures?|hardware)"
+)
+# These are details of a finding, but only narrow or widen a denial, as in "no large effusion".
+_EXTENT = re.compile(
+    r"\b(?:lobe|lobar|zone|lingula|ap(?:ex|ices|ical)|bas(?:e|al|ilar)|bi(?:bas|apic|lateral)"
+    r"|both|upper|mid|lower|retrocardiac|\w*hil(?:ar|um|a)|costophrenic|anterior|posterior"
+    r"|small|large\b|tiny|trace|mild|minimal|moderate|marked|severe|slight|borderline)"
+)
+_NORMAL = re.compile(r"\b(?:no|not|without|free|negative|clear|normal|unremarkable|intact)\b")
 
 
 class Drafts:
@@ -39,10 +54,11 @@ class Drafts:
         stock: int,
         headed: bool = False,
     ) -> None:
-        """`spare` has, for each finding, further sentences that assert it.
+        """Prepares the candidates. `spare` has, for each finding, plain sentences that assert it.
 
-        The `stock` likeliest sentences are tried in the report. If the samples may be `headed`,
-        each sentence stays in its section.
+        The first of those stands in for a sampled sentence that has a detail. The `stock`
+        likeliest sentences are tried in the report. If the samples may be `headed`, each sentence
+        stays in its section.
         """
         self.headings = _headings(samples) if headed else ()
         self.max_length = max_length - sum(map(len, self.headings))
@@ -53,6 +69,16 @@ class Drafts:
         agreement = Agreement(samples)
         self.agreement = functools.cache(lambda draft: agreement(_words(*draft)))
         self.found = functools.cache(lambda one: asserted(" ".join(_words(one)), tuple(spare)))
+
+        @functools.cache
+        def plainly(sentence: Sentence) -> list[Sentence]:
+            if not has_detail(sentence, tuple(spare)):
+                return [sentence]
+            found = sorted(self.found(sentence), key=rank) if _is_fit(sentence) else []
+            mark = (_IMPRESSION,) * (_IMPRESSION in sentence)
+            return [(*mark, *plain) for name in found for plain, _ in spare[name][:1]]
+
+        drafts = [[plain for each in draft for plain in plainly(each)] for draft in drafts]
         # A sentence's usual place in the samples decides where it goes.
         places = defaultdict(list)
         for sentence, place in itertools.chain(*map(_placed, drafts)):
@@ -80,7 +106,7 @@ class Drafts:
                 self.place.setdefault(sentence, place)
 
     def choose(self, gains: Mapping[str, float], edits: int) -> list[str]:
-        """The report with the best expected text score plus the `gains` of what it asserts."""
+        """Returns the report with the best expected text score plus its findings' `gains`."""
 
         def utility(draft: Draft) -> float:
             found = frozenset().union(*map(self.found, draft))
@@ -99,7 +125,7 @@ class Drafts:
         return [word for last, own in sections for word in _words(self.headings[last], *own)]
 
     def _edits(self, draft: Draft, stock: Sequence[Sentence]) -> Iterator[Draft]:
-        """The draft less one sentence, or with one more in place of those that it clashes with."""
+        """Yields the draft less one sentence, or with one more in place of any that clash."""
         if len(draft) > 1:
             yield from (draft[:i] + draft[i + 1 :] for i in range(len(draft)))
         for new in stock:
@@ -109,26 +135,37 @@ class Drafts:
                 yield (*kept[:at], new, *kept[at:])
 
 
+@functools.lru_cache(2**16)
+def has_detail(sentence: Sentence, names: tuple[str, ...]) -> bool:
+    """Returns whether a sentence has a detail that a classifier of these findings cannot know."""
+    text = " ".join(_words(sentence)).lower()
+    found = asserted(text, (*names, *KNOWN, "Lung Opacity")) - {NO_FINDING}
+    is_device = any(chest_part(name) == "devices" for name in found)
+    is_finding = bool(found) or not _NORMAL.search(text)
+    return bool(is_device or _DETAIL.search(text) or (is_finding and _EXTENT.search(text)))
+
+
 def fluent_sentences(texts: Iterable[Text]) -> Iterator[Placed]:
+    """Yields the whole sentences that neither stutter, nor compare, nor have a removed word."""
     placed = itertools.chain(*(_placed(_sentences(text)) for text in texts))
     return ((sentence, place) for sentence, place in placed if _is_fluent(sentence))
 
 
 def _sentences(text: Text) -> list[Sentence]:
-    """Each ends in its full stop. A text that has none is one sentence, else a loose end is cut."""
+    """Splits a text after each full stop. A loose end is cut, unless it is the whole text."""
     ends = [index + 1 for index, token in enumerate(text) if token == "."] or [len(text)]
     return [tuple(text[start:end]) for start, end in itertools.pairwise([0, *ends])]
 
 
 def _headings(samples: Sequence[Text]) -> tuple[Sentence, ...]:
-    """The tokens of each, or nothing if the decoder did not learn to write them."""
+    """Returns each heading's tokens, or nothing if the decoder did not learn to write them."""
     headed = [sample for sample in samples if len(sample) and sample[0] in HEADINGS]
     colon = (":",) * any(":" in sample[1:2] for sample in headed)
     return tuple((name, *colon) for name in HEADINGS) if 2 * len(headed) > len(samples) else ()
 
 
 def _by_section(text: Text) -> list[Sentence]:
-    """As `_sentences`, without the headings."""
+    """Splits a text into sentences, drops its headings, and marks the impression's sentences."""
     findings, impression = (part.split() for part in split_headed(" ".join(text), bare=True))
     first = _sentences(findings) if findings or not impression else []
     is_whole = "." in impression or (impression and not findings)
@@ -144,7 +181,7 @@ def _placed(draft: Sequence[Sentence]) -> Iterator[Placed]:
 
 
 def _is_fluent(sentence: Sentence) -> bool:
-    """Pressed hard, the decoder stutters: "low lung volumes are low"."""
+    """Returns whether a fit sentence is free of stutters, such as "low lung volumes are low"."""
     stems = [word[:5] for word in sentence if word not in _SMALL_WORDS]
     return _is_fit(sentence) and sentence[-1] == "." and len(stems) == len(set(stems))
 
@@ -163,12 +200,14 @@ def _tidy(sentences: Sequence[Sentence]) -> Draft:
 
 
 def _unmarked(sentences: Sequence[Sentence]) -> list[Sentence]:
-    """The last resort, when no sample has a fit sentence."""
+    """Drops the removed words, as a last resort when no sample has a fit sentence."""
     return [tuple(itertools.filterfalse(_REMOVED_WORD.search, sentence)) for sentence in sentences]
 
 
 @functools.lru_cache(2**16)
 def _clash(a: Sentence, b: Sentence) -> bool:
-    """An impression may say again what the findings do, but not deny it."""
-    test = clash if (_IMPRESSION in a) == (_IMPRESSION in b) else contradict
-    return test(" ".join(_words(a)), " ".join(_words(b)))
+    """Returns whether a report may have only one of them. An impression may repeat a finding."""
+    first, second = " ".join(_words(a)), " ".join(_words(b))
+    if (_IMPRESSION in a) == (_IMPRESSION in b):
+        return clash(first, second)
+    return contradict(first, second) or contradict(second, first)

@@ -40,7 +40,7 @@ class Likeliest:
         if not self.has_classifier:
             outputs = generator.generate(variables, images, generator.options)
             return [decoded(outputs, "likeliest", names, None)] * len(classified)
-        # Most studies are told the same findings under several classified, and are written once.
+        # Most studies are told the same findings at several sensitivities, and are written once.
         size, flagged = len(images), np.stack([each.flagged for each in classified if each])
         rows = np.broadcast_to(np.arange(size)[:, None], (len(classified), size, 1))
         tasks = np.concatenate([rows, flagged], axis=-1).reshape(-1, 1 + len(names))

@@ -16,19 +16,22 @@ from run_kit import metrics, rows, save_phantom
 from safetensors.numpy import load_file, save_file
 
 from cxr_jax.cli import main
-from cxr_jax.decoding.generator import Generator
+from cxr_jax.decoding.generator import Generator, Output
 from cxr_jax.decoding.writers.agreement import Agreement
 from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
-from cxr_jax.decoding.writers.drafts import Drafts, fluent_sentences
+from cxr_jax.decoding.writers.drafts import Drafts, fluent_sentences, has_detail
+from cxr_jax.decoding.writers.stock import plain_sentences
+from cxr_jax.decoding.writers.writer import decoded
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.text_scores import rouge_l
 from cxr_jax.findings.consistency import clash, contradictions, repeats
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import GROUPS
+from cxr_jax.models.classifier.classifier import ClassifierOutput
 from cxr_jax.text.protocols import get_protocol
 
 NORMAL = "the heart is normal in size . the lungs are clear . no pneumothorax ."
-OPACITY = "the heart is normal in size . there is a basal opacity . no pneumothorax ."
+OPACITY = "the heart is normal in size . there is an opacity . no pneumothorax ."
 
 
 def choose(samples, told=(), **gains):
@@ -43,12 +46,12 @@ def test_the_consensus_is_the_typical_sample():
 
 
 def test_a_likely_finding_replaces_the_sentence_that_denies_it():
-    samples = [NORMAL] * 8 + ["there is a basal opacity ."] * 2
+    samples = [NORMAL] * 8 + ["there is an opacity ."] * 2
     assert choose(samples, opacity=1.0) == OPACITY
 
 
 def test_a_sentence_sampled_once_is_not_trusted():
-    assert choose([NORMAL] * 8 + ["no fracture . small left opacity ."], opacity=1.0) == NORMAL
+    assert choose([NORMAL] * 8 + ["no fracture . hazy opacity ."], opacity=1.0) == NORMAL
 
 
 def test_a_likely_finding_that_no_sample_words_takes_the_first_fluent_emphatic_sentence():
@@ -57,13 +60,72 @@ def test_a_likely_finding_that_no_sample_words_takes_the_first_fluent_emphatic_s
     assert choose([NORMAL] * 3, told) == NORMAL
 
 
+@pytest.mark.parametrize(
+    ("sentence", "is_detailed"),
+    [
+        ("there is a left pleural effusion .", True),
+        ("the right lung is clear .", True),
+        ("opacity in the lower lobe .", True),
+        ("bibasilar atelectasis .", True),
+        ("the heart is mildly enlarged .", True),
+        ("a 5 mm nodule .", True),
+        ("small hiatal hernia .", True),
+        ("there is a pacemaker .", True),
+        ("sternotomy wires are intact .", True),
+        ("otherwise the lungs are clear .", True),
+        ("the heart is enlarged .", False),
+        ("no large pleural effusion .", False),
+        ("the lungs are clear bilaterally .", False),
+    ],
+)
+def test_a_detail_is_a_side_a_zone_a_size_or_a_kind_of_device(sentence, is_detailed):
+    assert has_detail(tuple(sentence.split()), GROUPS) == is_detailed
+
+
+@pytest.mark.parametrize("gain", [0.0, 1.0])  # without a classifier, and with one
+def test_a_finding_that_every_sample_and_the_stock_give_details_of_is_stated_plainly(gain):
+    stored = {"effusion": [("left effusion .", 0.5)], "device": [("a pacemaker is seen .", 0.9)]}
+    spare = plain_sentences(stored, get_protocol("r2gen"), GROUPS)
+    sample = "no pneumothorax . there is a small left pleural effusion . there is a pacemaker ."
+    chosen = Drafts([sample.split()] * 3, spare, 59, 24).choose(dict.fromkeys(GROUPS, gain), 0)
+    assert " ".join(chosen) == (
+        "no pneumothorax . there is a pleural effusion . "
+        "there is a medical device or surgical material ."
+    )
+
+
+def test_the_lungs_are_not_otherwise_clear_beside_an_opacity():
+    samples = ["otherwise the lungs are clear . no pneumothorax ."] * 3
+    assert choose(samples, ["an opacity ."], opacity=1.0) == "no pneumothorax . an opacity ."
+
+
+@pytest.mark.parametrize(
+    ("text", "clearable", "acute"),
+    [
+        ("no effusion . cardiomegaly .", True, "no"),
+        ("no effusion .", False, "uncertain"),
+        ("there is an effusion .", True, "yes"),
+        ("there is a fracture .", True, "yes"),  # which this classifier does not have
+    ],
+)
+def test_a_decoders_text_is_cleared_only_if_it_asserts_nothing_acute(text, clearable, acute):
+    row, yes = np.ones((1, 3)), np.array([True])
+    output = ClassifierOutput(
+        0.01 * row, 0.2 * row, row, row > 0, 0.25 * yes, clearable & yes, yes, yes
+    )
+    names, texts = ("effusion", "pneumothorax", "cardiomegaly"), [Output(text=text, words=())]
+    [written], [alone] = (decoded(texts, "benchmark", names, each) for each in (output, None))
+    assert (written.acute, written.acute_probability) == (acute, 0.25)
+    assert (alone.acute, alone.acute_probability) == ("", None)
+
+
 def test_a_finding_that_the_decoder_never_wrote_is_not_made_up():
     assert choose([NORMAL] * 3, effusion=9.0) == NORMAL
 
 
 @pytest.mark.parametrize(
     "flaw",
-    ["the lungs are clear .", "there is a basal opacity .", "xxxx is intact .", "stable scar ."],
+    ["the lungs are clear .", "there is an opacity .", "xxxx is intact .", "stable scar ."],
 )
 def test_what_every_sample_gets_wrong_is_left_out(flaw):
     report = choose([f"{NORMAL} {flaw}"] * 3)
@@ -153,13 +215,13 @@ def test_headings_stay_whole_and_in_order(colon):
         return f"findings{colon} {findings} impression{colon} {impression}".split()
 
     normal = report("no effusion . no pneumothorax .", "no effusion .")
-    samples = [normal] * 6 + [report("small effusion . no pneumothorax .", "small effusion .")] * 2
+    samples = [normal] * 6 + [report("an effusion . no pneumothorax .", "an effusion .")] * 2
     samples.append(report("stable chest . no pneumothorax .", "no effusion ."))
     spare = {"effusion": [], "nodule": [(("a", "nodule", "."), 1.0)]}
     drafts = Drafts(samples, spare, 59, 24, headed=True)
     assert drafts.choose({"effusion": -1.0, "nodule": -1.0}, 8) == normal
     chosen = drafts.choose({"effusion": 5.0, "nodule": 5.0}, 8)
-    assert chosen == report("small effusion . no pneumothorax . a nodule .", "small effusion .")
+    assert chosen == report("an effusion . no pneumothorax . a nodule .", "an effusion .")
     # The first sentence, which is never fit, does not take its heading with it.
     drafts = Drafts([samples[-1]] * 2, {}, 59, 24, headed=True)
     assert drafts.choose({}, 8) == report("no pneumothorax .", "no effusion .")

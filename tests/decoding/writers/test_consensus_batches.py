@@ -20,10 +20,11 @@ def test_each_study_gets_its_own_samples_and_gains_across_a_short_last_batch(mon
     monkeypatch.setattr(Consensus, "_choose", lambda *a: gains.append(a[2][0]) or choose(*a))
     ones = np.ones_like(batch.findings)
     probability = np.float32(0.1 * np.arange(ROWS)[:, None] + 0.05) * ones
-    beliefs = [
-        ClassifierOutput(probability, x * ones, 0 * ones, ones, ones > 0) for x in (0.5, 0.25)
+    outputs = [
+        ClassifierOutput(probability, x * ones, ones, ones > 0, ones[:, 0], *[ones[:, 0] > 0] * 3)
+        for x in (0.5, 0.25)
     ]
-    for predictions in experiment.writers["benchmark"]({}, batch.images, beliefs):
+    for predictions in experiment.writers["benchmark"]({}, batch.images, outputs):
         assert [each.words for each in predictions] == [(letter, ".") for letter in "abcd"]
     assert sizes == [3, 3]
-    assert gains == [belief.gain[row, 0] for row in range(ROWS) for belief in beliefs]
+    assert gains == [output.gain[row, 0] for row in range(ROWS) for output in outputs]

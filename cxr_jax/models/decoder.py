@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from cxr_jax.base.settings import FROM_1, SHARE, setting
 from cxr_jax.models.language_model import LanguageModel
 from cxr_jax.text.protocols import Protocol
 
@@ -59,8 +60,8 @@ class Decoder(nn.Module):
     finding_names: tuple[str, ...] = ()
     training: bool = False  # turns dropout on
     fast: bool = False  # take the path made for CPUs, if there is one
-    width: int = 256
-    dropout: float = 0.5
+    width: int = setting(256, "The width of the states and the word embeddings", FROM_1)
+    dropout: float = setting(0.5, "The dropout rate", SHARE)
 
     def prefill(self, features: Features, max_len: int) -> tuple[PyTree, PyTree]:
         """`memory`, which is constant, and `state`, each leaf with a leading batch axis."""

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models import cells
 from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
 from cxr_jax.models.cells import Gates, State
@@ -115,8 +116,8 @@ class Attending(Recurrent):
 
     LAYER: ClassVar[type[LSTM]] = LSTM
 
-    region_width: int = 256
-    attention_width: int = 256
+    region_width: int = setting(256, "Regions are projected to this width", FROM_1)
+    attention_width: int = setting(256, "The hidden width of additive attention", FROM_1)
 
     def setup(self) -> None:
         super().setup()

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.products import Dense
+from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
 Vectors = Float[Array, "batch length width"]
@@ -138,9 +139,9 @@ class TransformerDecoder(Decoder):
 
     width: int = 512
     dropout: float = 0.1
-    layers: int = 3
-    heads: int = 8
-    expansion: int = 4
+    layers: int = setting(3, "The number of layers", FROM_1)
+    heads: int = setting(8, "A transformer's attention heads", FROM_1)
+    expansion: int = setting(4, "How much wider its feed-forward layers are", FROM_1)
 
     def encode(self, features: Features) -> tuple[PyTree, Losses]:
         """The memory: the keys and values of the study."""

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from cxr_jax.base.products import Dense
+from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models import cells
 from cxr_jax.models.attention import RegionScores, WeightedSum, additive_scores, masked_softmax
 from cxr_jax.models.cells import Gates, Hidden, Linear, State
@@ -54,8 +55,8 @@ class AttentionLSTM(Decoder):
     GATES: ClassVar = 4
     EQUATIONS: ClassVar = staticmethod(cells.lstm)
 
-    layers: int = 1
-    attention_width: int = 256
+    layers: int = setting(1, "The number of layers", FROM_1)
+    attention_width: int = setting(256, "The hidden width of additive attention", FROM_1)
 
     def setup(self) -> None:
         width, gates, narrow = self.width, self.GATES * self.width, self.attention_width

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
+from cxr_jax.base.settings import FROM_0, FROM_1, setting
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.decoders.attention_lstm import NARROW, AttentionLSTM
@@ -20,10 +21,12 @@ from cxr_jax.text.vocabulary import PAD
 class BidirectionalLSTM(Decoder):
     """The attention LSTM, and a second that, for each word, reads the text so far from its end."""
 
-    layers: int = 1  # of the forward direction
-    attention_width: int = 256
-    backward_width: int = 256
-    window: int = 0  # how many words it reads back; 0 is all, at a cost quadratic in the length
+    layers: int = setting(1, "The layers of the forward direction", FROM_1)
+    attention_width: int = setting(256, "The hidden width of additive attention", FROM_1)
+    backward_width: int = setting(
+        256, "The width of the LSTM that reads the text so far backwards", FROM_1
+    )
+    window: int = setting(0, "How many words that LSTM reads. 0 is all", FROM_0)
 
     def setup(self) -> None:
         shared = {name: getattr(self, name) for name in AttentionLSTM.options()}

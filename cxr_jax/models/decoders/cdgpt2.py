@@ -4,6 +4,7 @@ import flax.linen as nn
 from jaxtyping import PyTree
 
 from cxr_jax.base.products import Dense
+from cxr_jax.base.settings import setting
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.models import gpt2
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
@@ -45,7 +46,9 @@ class ConditionedGPT2(TransformerDecoder):
     width: int = 768
     layers: int = 6  # fewer keep the first ones
     heads: int = 12
-    weights: str = "distilbert/distilgpt2"  # OWNER/NAME[@REVISION], a folder, or "random"
+    weights: str = setting(
+        "distilbert/distilgpt2", "A pretrained decoder's: a hub name, a folder or `random`"
+    )
 
     def setup(self) -> None:
         self.gpt2 = gpt2.GPT2(len(self.words), self.size())

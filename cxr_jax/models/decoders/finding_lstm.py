@@ -3,6 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from cxr_jax.base.settings import setting
 from cxr_jax.models.cells import Gates
 from cxr_jax.models.decoder import Findings
 from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
@@ -13,7 +14,7 @@ class FindingLSTM(AttentionLSTM):
 
     attention_width: int = 64
     dropout: float = 0.3
-    conditioned: bool = True
+    conditioned: bool = setting(True, "Whether the decoder is told the findings")
 
     def setup(self) -> None:
         super().setup()

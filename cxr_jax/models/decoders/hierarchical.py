@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from cxr_jax.base.settings import FROM_0, FROM_1, setting
 from cxr_jax.models.attention import AdditiveAttention, masked_softmax
 from cxr_jax.models.decoder import Features, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
@@ -37,7 +38,9 @@ class SentencePlanner(Recurrent):
     A subclass writes the words. It sees earlier sentences only through the sentence LSTM's count.
     """
 
-    stop_weight: float = 5.0  # of a decision to stop or go on, where a word has 1
+    stop_weight: float = setting(
+        5.0, "The loss's weight of a decision to stop, where a word has 1", FROM_0
+    )
 
     def setup(self) -> None:
         super().setup()
@@ -87,7 +90,7 @@ class SentencePlanner(Recurrent):
 class Hierarchical(SentencePlanner):
     """Krause et al. (2017): max-pooled regions, and a topic that starts a two-layer word LSTM."""
 
-    topic_width: int = 1024  # of the pooled regions and of the topic's hidden layer
+    topic_width: int = setting(1024, "The width of the topic's hidden layer", FROM_1)
 
     def setup(self) -> None:
         super().setup()
@@ -121,7 +124,7 @@ class Hierarchical(SentencePlanner):
 class SentinelHierarchical(SentencePlanner):
     """Liu et al. (2019): each word attends to the regions and to a sentinel, the LSTM's memory."""
 
-    attention_width: int = 49
+    attention_width: int = setting(49, "The hidden width of additive attention", FROM_1)
 
     def setup(self) -> None:
         super().setup()

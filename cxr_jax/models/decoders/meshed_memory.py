@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from cxr_jax.base.settings import FROM_0, setting
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
@@ -98,7 +99,7 @@ class MeshedLayer(nn.Module):
     },
 )
 class MeshedMemory(TransformerDecoder):
-    slots: int = 40
+    slots: int = setting(40, "The slots in a transformer's memory", FROM_0)
 
     def setup(self) -> None:
         size = self.size()

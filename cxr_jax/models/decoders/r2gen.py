@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
@@ -113,7 +114,7 @@ class DecoderLayer(nn.Module):
 )
 class R2Gen(TransformerDecoder):
     expansion: int = 1
-    slots: int = 3
+    slots: int = setting(3, "The slots in a transformer's memory", FROM_1)
 
     def setup(self) -> None:
         size = self.size()

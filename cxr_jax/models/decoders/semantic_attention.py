@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.decoder import Features, Losses, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.recurrent import LSTM, Recurrent, State, Unrolled, Vectors
@@ -62,7 +63,7 @@ class Memory(NamedTuple):
 class SemanticAttention(Recurrent):
     """The image starts the LSTM, whose input and output each attend to the predicted attributes."""
 
-    attributes: int = 10
+    attributes: int = setting(10, "How many attribute words are attended to", FROM_1)
 
     def setup(self) -> None:
         super().setup()

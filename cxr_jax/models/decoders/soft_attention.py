@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from cxr_jax.base.settings import FROM_0, setting
 from cxr_jax.models.attention import masked_mean, weighted_sum
 from cxr_jax.models.decoder import Features, Losses, Tokens
 from cxr_jax.models.decoders import register
@@ -46,7 +47,7 @@ class GatedAttending(Attending):
 class SoftAttention(GatedAttending):
     """Adds a deep output layer, and a penalty on regions that get more or less than their share."""
 
-    coverage_weight: float = 1.0
+    coverage_weight: float = setting(1.0, "The weight of the penalty on uneven attention", FROM_0)
 
     def setup(self) -> None:
         super().setup()

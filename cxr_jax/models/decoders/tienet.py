@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from cxr_jax.base.settings import FROM_0, FROM_1, setting
 from cxr_jax.models.attention import masked_softmax, weighted_sum
 from cxr_jax.models.decoder import Features, Losses, Tokens
 from cxr_jax.models.decoders import register
@@ -20,9 +21,13 @@ from cxr_jax.text.vocabulary import PAD
 class TieNet(GatedAttending):
     """The classifier reads the decoder's states and attention, so its loss shapes both."""
 
-    summaries: int = 5  # rows of self-attention over the states
-    summary_width: int = 2000  # of the hidden layer that scores them
-    classifier_weight: float = 0.85 / 0.15  # the findings' share of the loss, over the words'
+    summaries: int = setting(5, "The rows of self-attention over the states", FROM_1)
+    summary_width: int = setting(
+        2000, "The width of the hidden layer that scores those rows", FROM_1
+    )
+    classifier_weight: float = setting(
+        0.85 / 0.15, "The weight of the findings' loss, where the words' has 1", FROM_0
+    )
 
     def setup(self) -> None:
         super().setup()

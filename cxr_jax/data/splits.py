@@ -32,6 +32,7 @@ def split_studies(
     studies: Sequence[Study], *, split_file: Path | None, seed: int, use_official: bool = True
 ) -> tuple[Parts, Counter[str]]:
     """The split file's parts, else the source's own, else seeded ones; and who was left out."""
+    _require_patients(studies)
     dropped: Counter[str] = Counter()
     if split_file:
         origin = str(split_file)
@@ -61,6 +62,7 @@ def split_studies(
 
 def split_fold(studies: Sequence[Study], folds: int, fold: int, seed: int) -> Parts:
     """Over all the folds, each patient is tested exactly once. Any official split is set aside."""
+    _require_patients(studies)
     patients = _shuffled_patients(studies, seed)
     if len(patients) < 2 * folds:
         raise InputError(f"{folds} folds need at least {2 * folds} patients, not {len(patients)}")
@@ -152,6 +154,17 @@ def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[S
 def patient_key(patient: str) -> str:
     """Returns the spelling by which patients are compared, which is that of every id."""
     return id_key(patient)
+
+
+def _require_patients(studies: Sequence[Study]) -> None:
+    """Refuses studies with no patient, since no split of them, even their own, can be checked."""
+    if unnamed := [study.no_patient for study in studies if study.no_patient]:
+        raise InputError(
+            f"{unnamed[0]}: no patient is named, for {len(unnamed):,} of {len(studies):,} studies, "
+            "so one person could be both trained and tested on. Fill in a column 'patient' on "
+            "every row. If no two studies are of one person, add "
+            "--config.data.one_study_per_patient=true."
+        )
 
 
 def _refuse_leaks(parts: Parts, origin: str) -> None:

@@ -15,7 +15,7 @@ UNNAMED = "of study "  # begins the stand-in for a patient who has no id
 # When a study was taken: (day, time of day), (day,) or (the source's own number,). () if unknown.
 Order = tuple[float, ...]
 
-_AGE = re.compile(r"[>\u2265= ]*(\d{1,3}(?:[.,]\d+)?)(?![\d/]|[.-]\d+[.-])[ -]*([dwm](?!ale))?")
+_AGE = re.compile(r"[>\u2265= ]*(\d{1,3}(?:[.,]\d+)?)(?![\d/]|\.\d|-\d+-)[ -]*([dwm](?!ale))?")
 _UNITS_IN_YEAR = {"d": 365.25, "w": 365.25 / 7, "m": 12, None: 1}
 _OLDEST = 120
 # In words, or as SNOMED codes in their present and their retired form.

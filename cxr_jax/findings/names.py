@@ -1,10 +1,11 @@
-"""The names that sources and users give to findings, and the one name that each goes by here."""
+"""Lists the findings, and matches them with the names that sources and users give them."""
 
 import functools
 import re
 import unicodedata
 
 from cxr_jax.base.errors import InputError
+from cxr_jax.findings.terms import known_as
 
 GROUPS = (
     "cardiomegaly",
@@ -48,23 +49,12 @@ KNOWN = (*GROUPS, *FURTHER)
 MAX_FINDINGS = 200
 MAX_NAME = 60  # characters
 
-# Other words for the same thing.
-_SPELLINGS = {
-    "cardiomegaly": ("enlarged heart",),
-    "opacity": ("lung opacity", "opacities", "airspace opacity"),
-    "effusion": ("pleural effusion",),
-    "edema": ("oedema", "pulmonary edema", "pulmonary oedema"),
-    "low_volume": ("low lung volume",),
-    "nodule": ("lung nodule", "pulmonary nodule", "nodule/mass", "nodule or mass"),
-    "degenerative": ("degenerative change",),
-    "device": ("support device",),
-    "pneumothorax": ("ptx",),
-    "infiltration": ("infiltrate",),
-    "no_finding": (),
-}
+# These two observations are groups under another name.
+_GROUP_OF = {"Lung Opacity": "opacity", SUPPORT_DEVICES: "device"}
 # Narrower labels that count for a finding, and that can also be findings of their own.
 _PARTS = {
-    "opacity": ("infiltration", "consolidation", "pneumonia"),
+    "opacity": ("infiltration", "infiltrate", "consolidation", "pneumonia"),
+    "infiltration": ("infiltrate",),
     "nodule": ("mass", "lung lesion"),
     "lung_lesion": ("nodule", "mass"),
     "pleural_other": ("pleural thickening",),
@@ -72,38 +62,42 @@ _PARTS = {
 
 
 def parse_findings(text: str) -> tuple[str, ...]:
-    """The findings in `data.findings`, each once and by its own name."""
+    """Returns the findings in `data.findings`, each once and by its own name."""
     names = {own_name(given): given.strip() for given in text.split(",") if given.strip()}
     for name, given in names.items():
         if not (name[:1].isalpha() and len(name) <= MAX_NAME and re.fullmatch(r"[\w /-]+", given)):
             raise InputError(
                 f"data.findings: {given[:80]!r} is not a name. Give names such as chest_tube, of "
-                f"up to {MAX_NAME} letters, digits and underscores, and join them by commas"
+                f"up to {MAX_NAME} letters, digits and underscores, and join them by commas."
             )
     if len(names) > MAX_FINDINGS:
-        raise InputError(f"data.findings: names {len(names):,} findings, over {MAX_FINDINGS}")
+        raise InputError(
+            f"data.findings: it names {len(names):,} findings. Give at most {MAX_FINDINGS}."
+        )
     return tuple(names)
 
 
 @functools.lru_cache(maxsize=4096)
 def own_name(spelling: str) -> str:
-    """`effusion` for "Pleural Effusions", and `chest_tube` for "Chest tube"."""
+    """Returns `effusion` for "Pleural Effusions", and `chest_drain` for "Chest drain"."""
     name = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", spelling).casefold()).strip("_")
-    return _OWN_NAMES.get(_letters(name).removesuffix("s"), name)
+    return next((known for known in KNOWN if is_same(known, name)), name)
+
+
+def is_same(one: str, other: str) -> bool:
+    """Returns whether two names are spellings or synonyms of one finding."""
+    return _key(one) == _key(other)
 
 
 @functools.lru_cache(maxsize=2**14)
 def counts_for(name: str, label: str) -> bool:
-    """Whether a source's label, if it is present, makes the finding `name` present."""
-    return _letters(own_name(label)) in map(_letters, (name, *_PARTS.get(name, ())))
+    """Returns whether a source's label, if it is present, makes the finding `name` present."""
+    parts = (part for whole, own in _PARTS.items() if is_same(whole, name) for part in own)
+    return any(is_same(each, label) for each in (name, *parts))
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name)
-
-
-_OWN_NAMES = {
-    _letters(spelling).removesuffix("s"): name
-    for name in (*KNOWN, *_SPELLINGS)
-    for spelling in (name, *_SPELLINGS.get(name, ()))
-}
+@functools.lru_cache(maxsize=4096)
+def _key(spelling: str) -> str:
+    text = unicodedata.normalize("NFKC", spelling)
+    name = known_as(text) or text
+    return re.sub(r"[\W_]+", "", _GROUP_OF.get(name, name).casefold()).removesuffix("s")

@@ -1,4 +1,4 @@
-"""What CheXpert and CheXpert Plus leave to their paths: `patient7/study2/view1_frontal.jpg`."""
+"""Finds the tables and the images of CheXpert and CheXpert Plus, however they were unpacked."""
 
 import functools
 import os
@@ -12,23 +12,35 @@ PLACE = re.compile(
     r"(?:^|/)(?P<patient>patient\d+)/(?P<study>study\d+)/view\d+_(?P<view>frontal|lateral)\.\w+$"
 )
 MAX_DEPTH = 4  # of a patient's folder: png_chexpert_plus_chunk_0/PNG/train/patient7
+_TABLES = {"train.csv": "train", "valid.csv": "val"}
+_FIRST_BATCH = (
+    "CheXpert*batch 1*"  # it has the tables, and the other three have the training images
+)
 
 
 def find_tables(folder: Path) -> dict[Path, str]:
-    """The tables of either collection, each with the split that its name gives to its rows."""
+    """Returns the tables of either collection, each with the split that its name stands for."""
     if plus := [*folder.glob("*chexpert_plus*.csv"), *folder.glob("*chexpert_plus*.csv.gz")]:
         return {max(plus): ""}
-    tables = {folder / "train.csv": "train", folder / "valid.csv": "val"}
+    homes = [folder, *folder.glob(f"{_FIRST_BATCH}/"), *folder.glob(f"{_FIRST_BATCH}/*/")]
+    tables = {home / name: split for home in homes for name, split in _TABLES.items()}
     return {table: split for table, split in tables.items() if _is_original(table)}
 
 
+def download_folder(table: Path) -> Path:
+    """Returns a table's folder, or the one that holds all four batches if it lies in the first."""
+    batches = [folder for folder in table.parents[:2] if folder.match(_FIRST_BATCH)]
+    return (batches[-1] if batches else table).parent
+
+
 class ImageFinder:
-    """The tables say `train/.../view1_frontal.jpg`, whatever was downloaded and wherever to."""
+    """Finds `patient7/study2/view1_frontal.jpg` in any subfolder, and with any suffix."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def find(self, listed: Path, place: re.Match[str]) -> Path:
+        """Returns the file for a listed path that PLACE matches, or that path if there is none."""
         if listed.is_file():
             return listed
         homes = (home / place["study"] for home in self._patients.get(place["patient"], ()))

@@ -1,4 +1,4 @@
-"""A table of one's own: a row for each image or accession number, with a report, labels or both."""
+"""Reads a user's own table, whose rows name images and hold reports, labels or both."""
 
 import dataclasses
 import re
@@ -8,12 +8,10 @@ from pathlib import Path
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import chestx_ray14, chexpert
 from cxr_jax.data.datasets.archives import is_archive, opened
-from cxr_jax.data.datasets.custom_rows import Row, read_rows
+from cxr_jax.data.datasets.custom_rows import ImageRow, read_rows
 from cxr_jax.data.datasets.custom_studies import by_accession, by_image
-from cxr_jax.data.datasets.dataset import Dataset, Source
-from cxr_jax.data.datasets.label_columns import read_boxes
-from cxr_jax.data.datasets.records import Record
-from cxr_jax.data.study import Box
+from cxr_jax.data.datasets.dataset import Dataset, Record, Source
+from cxr_jax.data.study import UNNAMED, Box
 from cxr_jax.data.tables.cells import plain_number
 from cxr_jax.findings.names import KNOWN
 from cxr_jax.text.headings import split_headed, with_headings
@@ -22,7 +20,7 @@ from cxr_jax.text.sections import cut_indication, indication_cell, one_section
 
 
 def layout(path: Path) -> tuple[str, dict[Path, str]]:
-    """The kind of source, or nothing, and its tables, each with the split that it stands for."""
+    """Returns the kind of source, or "", and its tables with the split that each stands for."""
     if table := chestx_ray14.find_table(path):
         return "chestx_ray14", {table: ""}
     if not (path.is_dir() or is_archive(path)):
@@ -34,31 +32,30 @@ def layout(path: Path) -> tuple[str, dict[Path, str]]:
 
 
 def read(where: Source) -> Iterator[Record]:
+    """Lists the studies of a table, or of the folder of ChestX-ray14 or CheXpert."""
     kind, tables = layout(where.path)
     if not tables:
         raise InputError(
-            f"{where.path}: is a folder or an archive, but not of ChestX-ray14 or CheXpert; "
-            "data.source must name a table of reports or labels"
+            f"{where.path}: this folder or archive holds neither ChestX-ray14 nor CheXpert. "
+            "Name a table of reports or labels instead."
         )
     first = next(iter(tables))
     if kind == "chestx_ray14":
-        yield from chestx_ray14.read(first, where)
+        yield from chestx_ray14.read(first, where, where.finding_names or KNOWN)
         return
     rows = []
     for table, split in tables.items():
         for row in read_rows(table, where.section, where.finding_names or KNOWN):
             row.split = row.split or split
             rows.append(row)
-    if not rows:
-        return
-    folder = where.image_folder if where.images else first.parent.resolve()
+    folder = where.image_folder if where.images else chexpert.download_folder(first).resolve()
     if rows[0].listed is not None:
         for name, group in by_image(rows, folder).items():
-            yield _record(name, group, where.section)
+            yield _record(name, group, where)
         return
     groups, spare = by_accession(rows, folder)
     for name, group in groups.items():
-        record = _record(name, group, where.section)
+        record = _record(name, group, where)
         problem = None if record.images else "no DICOM image has its accession number"
         yield dataclasses.replace(record, problem=problem)
     for name in spare:
@@ -66,26 +63,29 @@ def read(where: Source) -> Iterator[Record]:
         yield Record(id=name, patient=name, images={}, report=None, problem=problem)
 
 
-def _record(name: str, rows: Sequence[Row], section: str) -> Record:
+def _record(name: str, rows: Sequence[ImageRow], where: Source) -> Record:
+    """Joins a study's rows, and removes identifiers from its texts."""
     patient, split, report = (_agreed(name, rows, c) for c in ("patient", "split", "report"))
     impression = _agreed(name, rows, "impression")
-    text = " ".join(one_section(report, section, impression).split())
+    text = " ".join(one_section(report, where.section, impression).split())
     personal = {value for row in rows for value in row.personal}
-    if section == "both":  # apart, so that no heading goes with a sentence that is dropped
+    if where.section == "both":  # apart, so that no heading goes with a sentence that is dropped
         text = with_headings(*(scrub(each, personal) for each in split_headed(text)))
     else:
         text = text and scrub(text, personal)
     cells = dict.fromkeys(cell for row in rows for cell in row.indications)
     indication = " ".join(map(indication_cell, cells)).strip() or cut_indication(report)
-    boxes = _boxes(rows)
     labels = rows[0].labels
-    if len(rows) > 1 or boxes:  # a finding is present if any view shows it
+    if len(rows) > 1:  # a finding is present if any view shows it
         said = [pair for row in rows for pair in (row.labels or {}).items()]
-        said += [(finding, True) for drawn in boxes.values() for finding in drawn]
         labels = dict(said) | {finding: True for finding, present in said if present} or labels
+    boxes = {r.image: _boxes(r, r.image) for r in rows if r.boxes and r.image and r.image.is_file()}
+    patient = patient or UNNAMED + plain_number(name)
+    is_known = where.one_study_per_patient or not patient.startswith(UNNAMED)
     return Record(
         id=name,
-        patient=patient or f"of study {plain_number(name)}",
+        patient=patient,
+        no_patient="" if is_known else f"{rows[0].table}, line {rows[0].line}",
         images={row.image: row.view for row in rows if row.image},
         report=text,
         labels=labels,
@@ -99,21 +99,28 @@ def _record(name: str, rows: Sequence[Row], section: str) -> Record:
     )
 
 
-def _boxes(rows: Sequence[Row]) -> dict[Path, dict[str, tuple[Box, ...]]]:
-    boxes: dict[Path, dict[str, tuple[Box, ...]]] = {}
-    for row in rows:
-        if row.boxes and row.image and row.image.is_file():
-            own = boxes.setdefault(row.image, {})
-            for finding, cell in row.boxes.items():
-                try:
-                    own[finding] = (*own.get(finding, ()), *read_boxes(cell, row.image))
-                except InputError as error:
-                    raise InputError(f"{row.table}, line {row.line}: {error}") from error
-    return boxes
+def _boxes(row: ImageRow, image: Path) -> dict[str, tuple[Box, ...]]:
+    """Returns a row's boxes as shares of its image. Numbers above 1 are pixels."""
+    from cxr_jax.data.xray.reader import read_xray  # slow to import, and few tables have boxes
+
+    in_pixels = any(max(box) > 1 for boxes in row.boxes.values() for box in boxes)
+    height, width = read_xray(image).shape if in_pixels else (1, 1)
+
+    def shares(box: Box) -> Box:
+        left, top, right, bottom = box
+        if not (0 <= left < right <= width and 0 <= top < bottom <= height):
+            raise InputError(
+                f"{row.table}, line {row.line}: the box {' '.join(f'{x:g}' for x in box)} is not "
+                f"left, top, right and bottom within its image of {width} by {height}. If the "
+                "images were resized, scale the boxes too."
+            )
+        return Box(left / width, top / height, right / width, bottom / height)
+
+    return {name: tuple(map(shares, boxes)) for name, boxes in row.boxes.items()}
 
 
-def _agreed(study: str, rows: Sequence[Row], column: str) -> str:
-    """The one value that a study's rows give. Blank cells, as under a merged one, agree."""
+def _agreed(study: str, rows: Sequence[ImageRow], column: str) -> str:
+    """Returns the one value that a study's rows give. Blank cells, as under a merged one, agree."""
     filled = [(row, value) for row in rows if (value := getattr(row, column))]
     for row, value in filled[1:]:
         first, expected = filled[0]
@@ -121,17 +128,17 @@ def _agreed(study: str, rows: Sequence[Row], column: str) -> str:
             continue
         raise InputError(
             f"{row.table}, lines {first.line} and {row.line}: study {study} has more than one "
-            f"{column}"
+            f"{column}. Make its rows agree, or give them different study ids."
         )
     return filled[0][1] if filled else ""
 
 
-def _same(one: Row, other: Row, column: str) -> bool:
-    """Whether two texts are copies of one report, which may have been anonymised apart."""
+def _same(one: ImageRow, other: ImageRow, column: str) -> bool:
+    """Returns whether two texts are copies of one report, perhaps anonymised apart."""
     if all(row.image and chexpert.PLACE.search(row.image.as_posix()) for row in (one, other)):
         return one.image != other.image  # CheXpert Plus invents other words for each copy
 
-    def words(row: Row) -> list[str]:
+    def words(row: ImageRow) -> list[str]:
         text = scrub(" ".join(getattr(row, column).split()), row.personal).replace(REMOVED, "")
         return re.findall(r"[^\W_]+", text.casefold())
 

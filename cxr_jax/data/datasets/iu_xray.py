@@ -10,10 +10,9 @@ from xml.etree import ElementTree
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
-from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.datasets.dataset import Dataset, Record, Source
 from cxr_jax.data.datasets.download import download_and_unpack
 from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
-from cxr_jax.data.datasets.records import Record
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.data.xray.files import walk

@@ -13,9 +13,8 @@ from cxr_jax.base import console
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
-from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.datasets.dataset import Dataset, Record, Source
 from cxr_jax.data.datasets.dates import read_dates
-from cxr_jax.data.datasets.records import Record
 from cxr_jax.data.splits import split_name
 from cxr_jax.data.study import Order
 from cxr_jax.data.tables.rows import iter_table

@@ -7,9 +7,8 @@ from PIL import Image
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, cache_dir, fingerprint
-from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.datasets.dataset import Dataset, Record, Source
 from cxr_jax.data.datasets.phantom_drawing import Phantom, draw_phantom, draw_visits, phantom_id
-from cxr_jax.data.datasets.records import Record
 
 MAX_PHANTOMS = 100_000
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.records import Record
+from cxr_jax.data.datasets.dataset import Record
 from cxr_jax.data.splits import read_split_file, study_id
 
 

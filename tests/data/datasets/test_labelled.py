@@ -1,13 +1,10 @@
-"""Sources with labels and no reports. All of them are invented."""
+"""The public datasets of labels, on invented trees."""
 
 import shutil
 
 import pytest
 from data_kit import read_source, write_table
-from PIL import Image
-from run_kit import save_phantom
 
-from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.any_source import read_any
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.splits import split_studies
@@ -25,8 +22,7 @@ def present(found):
 
 
 def test_chestx_ray14_labels_seven_groups(tmp_path):
-    for index in range(2):
-        save_phantom(index, tmp_path / f"images_001/images/{index}_000.png")
+    write_table(tmp_path, "", "images_001/images/0_000.png", "images_001/images/1_000.png")
     (tmp_path / "Data_Entry_2017_v2020.csv").write_text(
         "Image Index,Finding Labels,Patient ID,Patient Age,Patient Gender,View Position\n"
         "0_000.png,Mass|Infiltration|Hernia,0,058Y,F,PA\n"
@@ -44,114 +40,10 @@ def test_chestx_ray14_labels_seven_groups(tmp_path):
     assert present(read(tmp_path, OBSERVATIONS))[0] == {"Lung Lesion", "Lung Opacity"}
 
 
-def test_a_table_with_a_column_for_each_finding(tmp_path):
-    for index in range(3):
-        save_phantom(index, tmp_path / f"{index}.png")
-    table = tmp_path / "labels.csv"
-    table.write_text("Path;CARDIOMEGALY;Pleural Effusion\n0.png;1.0;\n1.png;no;-1\n2.png;0;0\n")
-    assert present(read(table)) == [{"cardiomegaly"}, {"effusion"}, set()]
-    table.write_text("image,edema\n0.png,1\n1.png,mild\n")
-    with pytest.raises(InputError, match="line 3: the label 'mild'"):
-        read(table)
-    table.write_text("image,colour\n0.png,1\n")
-    with pytest.raises(InputError, match="no column 'report', nor one for a finding"):
-        read(table)
-
-
 def test_a_source_with_reports_is_known_by_its_files(tmp_path):
     found = read(invent_mimic(tmp_path, 6))
     assert (found.kind, found.has_reports, len(found.collection.studies)) == ("mimic_cxr", True, 6)
     assert found.equalized
-
-
-def labels(folder, text, findings=""):
-    source = write_table(folder, text, *"abcd")
-    return {s.id: s.labels for s in read_source("custom", source, findings=findings).studies}
-
-
-def test_finding_names():
-    given = "Pleural Effusions, CHEST-TUBE,chest tube,ptx,Mass,"
-    assert Source(findings=given).finding_names == (
-        "effusion",
-        "chest_tube",
-        "pneumothorax",
-        "mass",
-    )
-    for bad in "a;b", "=1+1", "<b>", "7", "x" * 61:
-        with pytest.raises(InputError, match=r"data\.findings: .* is not a name"):
-            _ = Source(findings=bad).finding_names
-
-
-def test_blank_is_absent_but_na_is_unknown(tmp_path):
-    text = "image,ChestTube,Pneumothorax\na,1,NA\nb,,?\nc,unknown,yes\nd,n/a,#N/A"
-    assert labels(tmp_path, text, "chest_tube,pneumothorax,hernia") == {
-        "a": {"chest_tube": True},
-        "b": {"chest_tube": False},
-        "c": {"pneumothorax": True},
-    }
-
-
-def test_an_unused_column_of_labels_is_named_with_its_flag(tmp_path, capsys):
-    text = "image,Chest Tube,Pneumothorax,ward,Device\na,1,0,3,Acme\nb,0,1,1,Acme"
-    assert labels(tmp_path, text)["b"] == {"pneumothorax": True}
-    warning = capsys.readouterr().err
-    assert "'Chest Tube', 'ward', 'Device'" in warning
-    assert "--config.data.findings=pneumothorax,chest_tube\n" in warning
-    with pytest.raises(InputError, match=r"--config\.data\.findings=chest_tube$"):
-        labels(tmp_path, "image,Chest Tube\na,1")
-
-
-def test_the_flag_keeps_what_reports_teach_and_unmarked_columns_go_unnamed(tmp_path, capsys):
-    labels(tmp_path, "image,report,Chest Tube,hernia\na,No effusion.,1,unknown")
-    warning = capsys.readouterr().err
-    assert f"findings={','.join(GROUPS)},chest_tube\n" in warning and "hernia" not in warning
-    with pytest.raises(InputError, match="no rows under its header"):
-        labels(tmp_path, "image,Effusion\n")
-
-
-def test_labels_with_few_reports(tmp_path):
-    text = (
-        "image,report,edema,effusion,diagnosis\na,Wet.,1,,pneumonia\nb,,0,,\nc,-,NA,,\nd,Dry.,NA,,"
-    )
-    found = read_source("custom", write_table(tmp_path, text, *"abcd"))
-    assert [(s.report, s.labels) for s in found.studies] == [
-        ("Wet.", {"edema": True}),
-        ("", {"edema": False}),
-        ("Dry.", {}),
-    ]
-    assert found.dropped == {"no report and no known label": 1}
-
-
-@pytest.mark.parametrize("heading", ["Finding Labels", "findings", "diagnosis"])
-def test_one_column_that_lists_findings(tmp_path, heading):
-    text = f"image,{heading}\na,Mass|Chest tube\nb,No Finding\nc,Edema; Nodule\nd,NA"
-    assert labels(tmp_path, text, "nodule,chest_tube,hernia") == {
-        "a": {"nodule": True, "chest_tube": True},
-        "b": {"nodule": False, "chest_tube": False},
-        "c": {"nodule": True, "chest_tube": False},
-    }
-
-
-def test_boxes_in_pixels_or_shares(tmp_path):
-    for name in "abc":
-        Image.linear_gradient("L").resize((200, 100)).save(tmp_path / name, "PNG")
-    text = 'image,mass,mass_box\na,1,"[20, 10, 100, 50]"\nb,,0.1 0.1 0.5 0.5|0.6 0.6 1 1\nc,0,'
-    found = read(write_table(tmp_path, text))
-    assert present(found) == [{"nodule"}, {"nodule"}, set()]
-    box = (0.1, 0.1, 0.5, 0.5)
-    boxes = [study.boxes for study in found.collection.studies]
-    assert boxes == [{"nodule": (box,)}, {"nodule": (box, (0.6, 0.6, 1, 1))}, {}]
-    for bad in "1 2 3", "100 50 20 10", "20 10 300 50":
-        with pytest.raises(InputError, match=f"line 2: the box '{bad}'"):
-            read(write_table(tmp_path, f"image,mass,mass_box\na,1,{bad}"))
-
-
-def test_the_review_pages_marks(tmp_path, capsys):
-    text = '\ufeff"id","image","folder","edema","aorta"\n'
-    text += f'"s","{tmp_path}/a;{tmp_path}/b","x","1","unknown"'
-    (study,) = read(write_table(tmp_path, text, "a", "b")).collection.studies
-    assert (len(study.images), study.labels) == (2, {"edema": True})
-    assert "not used" not in capsys.readouterr().err
 
 
 def chestx_ray14(folder, layout):
@@ -188,19 +80,38 @@ def test_chestx_ray14_as_it_is_downloaded(tmp_path, layout):
     assert len(read_source("custom", str(source)).studies[0].labels) == 9
 
 
+def test_the_benchmark_has_nihs_own_labels_and_split(tmp_path, capsys):
+    source = str(chestx_ray14(tmp_path, "kaggle"))
+    studies = read_source("chestx_ray14", source).studies
+    assert len(studies[0].labels) == 14 and list(studies[0].boxes) == ["mass"]
+    assert {name for name, value in studies[0].labels.items() if value} == {"mass", "hernia"}
+    assert [study.split for study in studies] == ["train"] * 8 + ["test"] * 4
+    # A model that learnt them is tested on the same labels, and any other on the groups.
+    assert present(read(source, list(studies[0].labels)))[0] == {"mass", "hernia"}
+    assert present(read(source, ["nodule", "mass"]))[0] == {"nodule", "mass"}
+    assert not capsys.readouterr().err
+    for name in "test_list.txt", "train_val_list.txt":
+        (tmp_path / name).unlink()
+    read_source("chestx_ray14", source)
+    assert "not the official one" in capsys.readouterr().err
+
+
 VIEWS = ["train/patient1/study1/view1_frontal", "train/patient1/study1/view2_lateral"]
 VIEWS += ["train/patient1/study2/view1_frontal", "valid/patient2/study1/view1_frontal"]
 
 
-def test_the_original_chexpert_in_a_renamed_folder(tmp_path):
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_the_original_chexpert_in_a_renamed_folder(tmp_path, in_batches):
     cells = ["Frontal,AP,,-1.0", "Lateral,,,-1.0", "Frontal,PA,1.0,", "Frontal,AP,,1.0"]
     rows = [f"CheXpert-v1.0/{view}.jpg,{row}" for view, row in zip(VIEWS, cells, strict=True)]
-    header, images = (
-        "Path,Frontal/Lateral,AP/PA,No Finding,Pleural Effusion",
-        [f"{v}.jpg" for v in VIEWS],
-    )
-    train = write_table(tmp_path, "\n".join([header, *rows[:3]]), *images, name="train.csv")
-    write_table(tmp_path, "\n".join([header, rows[3]]), name="valid.csv")
+    header, first = "Path,Frontal/Lateral,AP/PA,No Finding,Pleural Effusion", ""
+    images = [f"{view}.jpg" for view in VIEWS]
+    if in_batches:
+        first = "CheXpert-v1.0 batch 1 (validate & csv)/"
+        images = [name.replace("train", "CheXpert-v1.0 batch 3 (train 2)") for name in images]
+        images[-1] = first + images[-1]
+    train = write_table(tmp_path, "\n".join([header, *rows[:3]]), *images, name=f"{first}train.csv")
+    write_table(tmp_path, "\n".join([header, rows[3]]), name=f"{first}valid.csv")
     found = read(tmp_path, OBSERVATIONS)
     assert [(s.id, s.patient, s.positions, s.split) for s in found.collection.studies] == [
         ("patient1_study1", "patient1", ("AP", "LATERAL"), "train"),

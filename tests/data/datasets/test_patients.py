@@ -7,7 +7,8 @@ from dicom_files import write_dicom
 from pydicom.uid import generate_uid
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.splits import by_stored_id, patient_key, split_studies
+from cxr_jax.data.splits import by_stored_id, patient_key, split_fold, split_studies
+from cxr_jax.data.study import SPLITS
 
 PIXELS = np.arange(4096, dtype=np.uint16).reshape(64, 64)
 
@@ -27,29 +28,52 @@ def sizes(studies):
     "path",
     [
         "train/patient{p:05d}/study{s}/view1_frontal.png",
-        "files/p10/p1000{p}/s5{p}{s}/a.jpg",
-        "sub-{p:02d}/ses-{s}/x.png",
-        "class{s}/person{p}_virus_{s}.jpeg",
+        "files/p10/p1000000{p}/s500000{p}{s}/a.jpg",
         "images/{p:08d}_00{s}.png",
-        "pacs/88{p}/2019-0{s}/IM1.png",
-        "88{p}_{s}.png",
+        "CXR{p}_IM-0001-{s}001.png",
     ],
 )
-def test_the_patient_is_found_in_the_path(tmp_path, path):
+def test_the_patient_is_found_in_a_public_datasets_file_names(tmp_path, path):
     rows = [f"{path.format(p=p, s=s)},Report {p}{s}." for p in range(8) for s in (1, 2)]
     studies = read(tmp_path, "image,report", rows)
     assert sizes(studies) == (16, 8)
     assert len({(study.patient, study.report[-3]) for study in studies}) == 8
 
 
-@pytest.mark.parametrize("path", ["class{c}/{n}.png", "patient1/img_{n}.png", "patch{c}/{n}.png"])
-def test_classes_and_batches_are_not_patients(tmp_path, path):
-    rows = [f"{path.format(c=n % 3, n=n)},Fine." for n in range(24)]
-    assert sizes(read(tmp_path, "image,report", rows)) == (24, 24)
+@pytest.mark.parametrize("path", ["88{p}/{n}.png", "sub-{p}/{n}.png", "2024010{p}_00{n}.png"])
+@pytest.mark.parametrize("split", ["", ",split"])
+def test_a_table_without_patients_is_read_but_not_split(tmp_path, path, split):
+    parts = [",train"] * 4 + [",test"] * 2 if split else [""] * 6
+    rows = [f"{path.format(p=n // 2, n=n)},Fine.{part}" for n, part in enumerate(parts)]
+    studies = read(tmp_path, f"image,report{split}", rows)
+    message = r"table\.csv, line 2: no patient .* 6 of 6 .*one_study_per_patient=true"
+    with pytest.raises(InputError, match=message):
+        split_studies(studies, split_file=None, seed=0)
+    with pytest.raises(InputError, match=message):
+        split_fold(studies, folds=2, fold=0, seed=0)
+    studies = read_source("custom", tmp_path / "table.csv", one_study_per_patient=True).studies
+    assert sizes(studies) == (6, 6) and split_studies(studies, split_file=None, seed=0)
+
+
+def test_a_few_rows_without_a_patient_are_refused_too(tmp_path):
+    studies = read(tmp_path, "image,report,patient", ["a,A.,P", "b,B.,", "c,C.,Q", "d,D.,R"])
+    with pytest.raises(InputError, match=r"line 3: no patient is named, for 1 of 4"):
+        split_studies(studies, split_file=None, seed=0)
+
+
+@pytest.mark.parametrize("in_header", [False, True])
+def test_patient_zero_is_a_patient(tmp_path, in_header):
+    rows = []
+    for name, patient, part in ("a", "0", "train"), ("b", "1", "val"), ("c", "000", "test"):
+        write_dicom(tmp_path / name, PIXELS, PatientID=patient)
+        rows.append(f"{name},Fine.,{part},{'' if in_header else patient}")
+    with pytest.raises(InputError, match="patient 0 is in both train and test"):
+        split_studies(read(tmp_path, "image,report,split,patient", rows), split_file=None, seed=0)
+    assert patient_key("0.0") == patient_key("00") == "0"
 
 
 def test_a_patient_in_the_path_cannot_cross_the_tables_own_split(tmp_path):
-    rows = ["patient1/a.png,A.,train", "patient2/b.png,B.,val", "patient1/c.png,C.,test"]
+    rows = [f"patient{n % 2}/study{n}/a.png,A.,{part}" for n, part in enumerate(SPLITS, 1)]
     with pytest.raises(InputError, match="patient1 is in both train and test"):
         split_studies(read(tmp_path, "image,report,split", rows), split_file=None, seed=0)
 
@@ -71,6 +95,7 @@ def test_the_patient_and_the_view_are_found_in_the_header(tmp_path, column, ids,
         write_dicom(tmp_path / f"N{n}", PIXELS, PatientID=patient, ViewPosition="AP", **tags)
     studies = read(tmp_path, f"{column},report", [f"N{n},Fine." for n in range(4)])
     assert sizes(studies) == (4, patients) and {study.positions for study in studies} == {("AP",)}
+    assert [bool(study.no_patient) for study in studies] == [patients == 4] * 4
 
 
 def test_two_headers_of_a_study_that_both_say_pa_say_nothing(tmp_path):
@@ -85,14 +110,6 @@ def test_two_headers_of_a_study_that_both_say_pa_say_nothing(tmp_path):
     assert [study.positions for study in studies] == [("", ""), ("PA", "LATERAL")]
 
 
-def test_a_patient_who_is_named_once_above_their_studies(tmp_path):
-    rows = ["a,A.,P,1", "b,B.,,2", "c,C.,Q,1", "d,D.,,2"]
-    studies = read(tmp_path, "image,report,patient,study", rows)
-    assert {study.report: study.patient for study in studies} == dict(
-        zip(["A.", "B.", "C.", "D."], "PPQQ", strict=True)
-    )
-
-
 def test_a_formatted_number_is_the_same_patient(tmp_path):
     spellings = ["1234", "1,234", "1.234", "1\u00a0234", "001234", "1,234.00", "'1234"]
     assert set(map(patient_key, spellings)) == {"1234"}
@@ -102,10 +119,9 @@ def test_a_formatted_number_is_the_same_patient(tmp_path):
     assert list(map(patient_key, plain)) == plain
 
 
-@pytest.mark.parametrize("heading", ["uid", "visit_key"])
-def test_views_are_joined_by_a_study_column_of_any_name(tmp_path, heading):
+def test_views_are_joined_by_the_study_column(tmp_path):
     rows = [f"{view}{n}.png,Report {n}.,{n},{view}" for n in range(4) for view in ("PA", "LL")]
-    studies = read(tmp_path, f"image,report,{heading},view", rows)
+    studies = read(tmp_path, "image,report,uid,view", rows)
     assert [study.positions for study in studies] == [("PA", "LATERAL")] * 4
     # A run that was made when each image was a study still finds it.
     old = by_stored_id(studies)["LL2"]

@@ -176,7 +176,7 @@ def test_without_a_study_column_each_image_is_a_study_and_a_patient(tmp_path):
         ("a.png,A.,1,p,2", "line 2: split '2' is not"),
         ("a.png,A.,1.23E+15,p,\nb.png,A.,1.23E+15,p,", "line 2: a spreadsheet has rounded"),
         ("gone.png,A.,1,p,train", "no usable study.*gone.png"),
-        ("", "no usable study"),
+        ("", "no rows under its header"),
     ],
 )
 def test_bad_tables(tmp_path, rows, message):

@@ -1,4 +1,4 @@
-"""Counts what the guards do with each folder's images, as given and in each wrong pose.
+"""Counts what the guards do with each folder's images, as given, misposed and cropped.
 
 python -m tools.check_guards --guards=RUN/guards.safetensors FOLDER...
 python -m tools.check_guards --fit=TRAINING_FOLDER FOLDER...
@@ -25,8 +25,14 @@ POSES = {
     "turned left": Pose(3),
     "turned right": Pose(1),
     "upside down": Pose(2),
+    "transposed": Pose(3, mirrored=True),
+    "flipped": Pose(2, mirrored=True),
     "negative": Pose(negative=True),
     "negative, turned": Pose(3, negative=True),
+}
+PARTS = {
+    "lowest third": lambda side: np.s_[-side // 3 :],
+    "upper half": lambda side: np.s_[: side // 2],
 }
 OUTCOMES = ("read rightly", "read wrongly", "withheld")
 
@@ -46,17 +52,23 @@ def read_folder(folder: Path, preparation: Preparation, most: int | None = None)
 
 
 def outcome(guards: Guards, pixels: Pixels, right: Pose) -> str:
-    spoilt = np.rot90(pixels, -right.turns)
+    spoilt = np.rot90(pixels[:, ::-1] if right.mirrored else pixels, -right.turns)
     if right.negative:  # a negative's contrast is standardised as any image's is
         spoilt = to_pixels(1 - spoilt / np.float32(255), len(pixels))
     pose = None if is_blank(spoilt) else guards.pose(spoilt)
-    return OUTCOMES[0 if pose == right else 1 if pose else 2]
+    if not pose or guards.is_part(spoilt, pose):
+        return "withheld"
+    return "read rightly" if pose == right else "read wrongly"
 
 
 def print_shares(guards: Guards, name: str, images: Sequence[Pixels]) -> None:
     print(f"{name}: {len(images)} images\n{'':20}" + "".join(f"{o:>15}" for o in OUTCOMES))
-    for label, right in POSES.items():
-        counts = Counter(outcome(guards, pixels, right) for pixels in images)
+    spoilt = {label: (images, right) for label, right in POSES.items()}
+    for label, crop in PARTS.items():
+        parts = [to_pixels(x[crop(len(x))] / np.float32(255), len(x)) for x in images]
+        spoilt[label] = parts, UPRIGHT
+    for label, (shown, right) in spoilt.items():
+        counts = Counter(outcome(guards, pixels, right) for pixels in shown)
         cells = (f"{counts[o]:>7}{counts[o] / len(images):>8.1%}" for o in OUTCOMES)
         print(f"  {label:<18}{''.join(cells)}")
 

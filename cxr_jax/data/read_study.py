@@ -1,6 +1,7 @@
-"""A study's images, each read once, and what the guards make of them: set right, or withheld."""
+"""Reads a study's images, and has the guards set them right or withhold the study."""
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,28 +14,28 @@ from PIL import Image
 from cxr_jax.base.cores import cores
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.xray.edges import has_heart_on_usual_side, shows_two_lungs
 from cxr_jax.data.xray.guards import ADULT_AGE, UPRIGHT, Guards, Pose
 from cxr_jax.data.xray.header import FRONTAL, LATERAL, Header
-from cxr_jax.data.xray.levels import Grey, invert
-from cxr_jax.data.xray.memory import by_bands
+from cxr_jax.data.xray.levels import Grey, by_bands, invert
 from cxr_jax.data.xray.pixels import Pixels, Preparation, is_blank
-from cxr_jax.data.xray.projection import shows_two_lungs
-from cxr_jax.data.xray.reader import Xray, use_xray
+from cxr_jax.data.xray.reader import open_xray
 from cxr_jax.data.xray.source import InMemory, Source, as_text, short_name
-
-__all__ = ["READERS", "ReadStudy", "Status", "View", "add_context", "as_text", "read_study"]
 
 READERS = min(4, cores())  # threads
 PREVIEW_SIZE = 1024
 MIN_SIDE = 64  # pixels, or three quarters of what the model reads if that is less
+MAX_ASPECT = 2.4  # a longer strip cannot hold a whole chest
 
 BLANK = "The image is blank."
 UNLIKE = "The image is unlike the chest X-rays that the model was trained on."
+PART = "The image seems to show only a part of a chest."
 TWO_PATIENTS = "The DICOM headers of the two images are of different patients."
 TWO_STUDIES = "The DICOM headers of the two images are of different examinations."
 LATERAL_ALONE = "Only a lateral view was read, and the model relies on a frontal one."
 TWO_FRONTALS = "Two frontal views were read together, so this report may not hold for each."
 CHILD = "The DICOM header says that the patient is a child, and the model was trained on adults."
+REMARKS = (LATERAL_ALONE, TWO_FRONTALS, CHILD)  # each may stand on a line before a report
 
 Status = Literal["ok", "corrected", "withheld"]
 
@@ -48,7 +49,7 @@ class View:
     preview: UInt8[np.ndarray, "height width"]  # if asked for, in the film's shape and contrast
     warnings: tuple[str, ...]
     cause: str = ""  # why it allows no report, if it does not
-    corrected: bool = False
+    correction: Pose = UPRIGHT  # what was done to set it right
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,14 +77,16 @@ def read_study(
     act: bool = True,
     strict: bool = True,
 ) -> ReadStudy:
-    """Without `act`, no view is corrected, left out or withheld, and each doubt is a warning.
+    """Reads one or two images, and returns those that the model may read, with any doubts.
 
+    Without `act`, no view is corrected, left out or withheld, and each doubt is a warning.
     A file that cannot be read raises InputError. Without `strict`, it does so only if none can.
     """
+    read = functools.partial(_read_view, preparation=preparation, guards=guards, preview=previews)
     views, errors, unread = [], [], []
     for source in sources:
         try:
-            views.append(_read_view(source, preparation, guards, previews, act))
+            views.append(read(source, act=act))
         except InputError as error:
             if strict:
                 raise
@@ -92,16 +95,17 @@ def read_study(
     if not views:
         raise InputError("\n".join(errors) or "a study needs at least one image")
 
+    if len(views) == 2:
+        views = [
+            _facing_as(view, other, read) for view, other in zip(views, views[::-1], strict=True)
+        ]
     used = [view for view in views if not view.cause]
     cause = "" if used else " ".join(dict.fromkeys(view.cause for view in views))
     mismatch = _mismatch(views)
     if mismatch == TWO_PATIENTS:
         cause = mismatch
     if cause:  # the views are shown as they came
-        views = [
-            _read_view(v.source, preparation, guards, previews, act=False) if v.corrected else v
-            for v in views
-        ]
+        views = [v if v.correction == UPRIGHT else read(v.source, act=False) for v in views]
     if cause or not act:
         used = views
 
@@ -109,7 +113,7 @@ def read_study(
     warnings += [f"{view.name}: It was left out." for view in views if view not in used]
     if mismatch:
         warnings.append(f"{' and '.join(view.name for view in views)}: {mismatch}")
-    status: Status = "corrected" if any(view.corrected for view in used) else "ok"
+    status: Status = "corrected" if any(view.correction != UPRIGHT for view in used) else "ok"
     if act and cause:
         status = "withheld"
     return ReadStudy(
@@ -165,52 +169,75 @@ def _remarked(
 
 
 def _read_view(
-    source: Source, preparation: Preparation, guards: Guards | None, preview: bool, act: bool
+    source: Source,
+    preparation: Preparation,
+    guards: Guards | None,
+    preview: bool,
+    act: bool = True,
+    pose: Pose | None = None,
 ) -> View:
-    def judge(xray: Xray) -> View:
-        image, pixels = xray.image, preparation.pixels(xray.image)
-        pose = guards.pose(pixels) if guards else UPRIGHT
-        fault = _fault(xray, pixels, pose)
-        said = [f"A DICOM header says that {doubt}." for doubt in xray.header.doubts]
-        cause = said[0] if xray.header.is_document or xray.header.not_a_chest else fault
+    """Reads one image, and sets it right by `pose` or else by what the guards find."""
+    sides = guards.faces_the_usual_way if guards and act else has_heart_on_usual_side
+    with open_xray(source, sides) as xray:
+        image, header, name = xray.image, xray.header, short_name(xray.source)
+        pixels = preparation.pixels(image)
+        pose = pose or (guards.pose(pixels) if guards else UPRIGHT)
+        fault = _fault(image, pixels, pose, guards)
+        said = [f"A DICOM header says that {doubt}." for doubt in header.doubts]
+        cause = said[0] if header.is_document or header.not_a_chest else fault
         doubts = [*(f"{note[0].upper()}{note[1:]}." for note in xray.notes), *said]
-        corrected = False
+        correction = UPRIGHT
         if fault:
             doubts.append(fault)
         elif pose and pose != UPRIGHT and not cause:
-            if corrected := act:
+            doubts.append(_describe(pose, act))
+            if act:
                 image = np.rot90(invert(image) if pose.negative else image, pose.turns)
-                pixels = preparation.pixels(image)
-            doubts.append(_describe(pose, corrected))
-        name = short_name(xray.source)
+                image = image[:, ::-1] if pose.mirrored else image
+                pixels, correction = preparation.pixels(image), pose
         return View(
             name=name,
             source=source,
-            header=xray.header,
+            header=header,
             pixels=pixels,
             preview=_preview(preparation.visible(image)) if preview else pixels,
             warnings=tuple(f"{name}: {doubt}" for doubt in doubts),
             cause=cause,
-            corrected=corrected,
+            correction=correction,
         )
 
-    return use_xray(source, judge)
+
+def _facing_as(view: View, other: View, read: Callable[..., View]) -> View:
+    """Mirrors a lateral only if its frontal was, where both were turned: it may face either way."""
+    ours, theirs = view.correction, other.correction
+    differ = ours.turns == theirs.turns and ours.mirrored != theirs.mirrored
+    if differ and shows_two_lungs(other.pixels) and not shows_two_lungs(view.pixels):
+        return read(view.source, pose=dataclasses.replace(ours, mirrored=theirs.mirrored))
+    return view
 
 
-def _fault(xray: Xray, pixels: Pixels, pose: Pose | None) -> str:
-    """Why the pixels allow no report, if they do not."""
-    height, width = xray.image.shape
+def _fault(image: Grey, pixels: Pixels, pose: Pose | None, guards: Guards | None) -> str:
+    """Returns why the pixels allow no report, or nothing if they do."""
+    height, width = image.shape
     if min(height, width) < min(MIN_SIDE, len(pixels) * 3 // 4):
         return f"The image is too small to read, at {width} by {height} pixels."
-    return BLANK if is_blank(pixels) else "" if pose else UNLIKE
+    if is_blank(pixels):
+        return BLANK
+    if not pose:
+        return UNLIKE
+    is_strip = max(height, width) > MAX_ASPECT * min(height, width)
+    return PART if is_strip or (guards and guards.is_part(pixels, pose)) else ""
 
 
 def _describe(pose: Pose, corrected: bool) -> str:
     turned = ["", "on its side", "upside down", "on its side"][pose.turns]
-    wrong = " and ".join(filter(None, [turned, "a negative" * pose.negative]))
-    if corrected:
-        return f"The image was {wrong}, and was set right before it was read."
-    return f"The image seems to be {wrong}."
+    wrong = " and ".join(
+        filter(None, [turned, "mirrored" * pose.mirrored, "a negative" * pose.negative])
+    )
+    if not corrected:
+        return f"The image seems to be {wrong}."
+    check = " Check left and right against its marker." if pose.turns else ""
+    return f"The image was {wrong}, and was set right before it was read.{check}"
 
 
 def _mismatch(views: Sequence[View]) -> str:
@@ -224,7 +251,7 @@ def _remarks(views: Sequence[View], guards: Guards | None) -> Iterator[str]:
     projections = [_projection(view, guards) for view in views]
     if set(projections) == {LATERAL}:
         yield LATERAL_ALONE
-    if projections == [FRONTAL, FRONTAL] and not _are_one_image(views):
+    if projections == [FRONTAL, FRONTAL] and not np.array_equal(*(v.pixels for v in views)):
         yield TWO_FRONTALS
     ages = [view.header.age for view in views if view.header.age is not None]
     if ages and min(ages) < ADULT_AGE and not (guards and guards.knows_children):
@@ -232,7 +259,7 @@ def _remarks(views: Sequence[View], guards: Guards | None) -> Iterator[str]:
 
 
 def _projection(view: View, guards: Guards | None) -> str:
-    """Nothing, unless the signs agree. Only a header that says lateral is believed by itself."""
+    """Returns FRONTAL or LATERAL if the signs agree. A header is believed if it says lateral."""
     if view.header.view == LATERAL:
         return LATERAL
     if view.cause:
@@ -241,10 +268,6 @@ def _projection(view: View, guards: Guards | None) -> str:
     if shows_two_lungs(view.pixels):
         return "" if like_laterals else FRONTAL
     return "" if like_laterals is None else LATERAL if like_laterals else FRONTAL
-
-
-def _are_one_image(views: Sequence[View]) -> bool:
-    return len(views) == 2 and np.array_equal(views[0].pixels, views[1].pixels)
 
 
 def _unreadable(source: Source, message: str) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 from cxr_jax import __version__
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.xray.dicom_file import Dataset, open_dicom, uid
-from cxr_jax.data.xray.formats import image_format
 from cxr_jax.data.xray.header import read_header
+from cxr_jax.data.xray.source import image_format
 from cxr_jax.reporting.report import Report
 
 try:

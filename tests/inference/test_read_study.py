@@ -10,6 +10,7 @@ from cxr_jax.data.read_study import (
     BLANK,
     CHILD,
     LATERAL_ALONE,
+    PART,
     TWO_FRONTALS,
     TWO_PATIENTS,
     UNLIKE,
@@ -107,9 +108,45 @@ def test_remarks(read, tmp_path):
     assert read_study([child], PREPARATION, Guards.fit([], ages=[3, 9])).remarks == ()
 
 
-def test_mirroring_is_a_warning(read, tmp_path):
-    study = read(dicom(tmp_path / "a", CHEST[:, ::-1], PatientOrientation=["R", "F"]))
-    assert study.status == "ok" and study.warnings[0].startswith("a: It was mirrored")
+@pytest.mark.parametrize("spoil", [np.transpose, np.flipud, lambda x: x[::-1, ::-1].T])
+def test_swapped_or_flipped_axes_give_the_upright_pixels(read, spoil):
+    [view] = (study := read(spoil(CHEST))).views
+    assert study.status == "corrected" and "and mirrored" in study.warnings[0]
+    np.testing.assert_allclose(view.pixels, PREPARATION.read(CHEST), atol=1)
+
+
+def test_an_upright_film_is_never_mirrored_by_its_pixels_alone(read):
+    [view] = read(CHEST[:, ::-1]).views
+    np.testing.assert_array_equal(view.pixels, PREPARATION.read(CHEST[:, ::-1]))
+
+
+def test_a_lateral_is_mirrored_only_with_its_frontal(read):
+    rare = lateral(1000)[:, ::-1]
+    for spoil in np.transpose, np.rot90:
+        _, view = read(spoil(CHEST), spoil(rare)).views
+        np.testing.assert_allclose(view.pixels, PREPARATION.read(rare), atol=1)
+
+
+@pytest.mark.parametrize(
+    "stored, tag, warning",
+    [
+        (CHEST[:, ::-1], "RF", "a: It was mirrored"),
+        (CHEST, "RF", "and was not mirrored"),
+        (CHEST, "LH", "was set right"),
+        (CHEST, "FL", "was set right"),
+    ],
+)
+def test_a_headers_orientation_holds_unless_pixels_deny_it(read, tmp_path, stored, tag, warning):
+    study = read(dicom(tmp_path / "a", stored, PatientOrientation=list(tag)))
+    assert warning in study.warnings[-1]
+    np.testing.assert_allclose(study.views[0].pixels, PREPARATION.read(CHEST), atol=2)
+
+
+def test_a_part_of_a_chest_is_withheld(read):
+    large = np.kron(CHEST, np.ones((4, 4), np.float32))
+    assert read_study([large[171:]], PREPARATION, None).cause == PART  # by its shape alone
+    for part in large[171:, ::3], large[:85, ::3]:
+        assert read(part).status == "withheld"
 
 
 def test_an_unreadable_view_is_an_error_or_is_left_out(read, tmp_path):
@@ -131,5 +168,14 @@ def test_stored_guards_act_on_real_films(shared):
     chest = read_xray(shared / "xray_files/same_image/plain.png")
     hip = read_xray(shared / "xray_files/dicom/RG2_JPLL.dcm")  # with no header to tell
     assert [read(x).status for x in (chest, 1 - chest.T, hip)] == ["ok", "corrected", "withheld"]
+    np.testing.assert_allclose(read(chest.T).views[0].pixels, read(chest).views[0].pixels, atol=1)
+    assert read(chest[-len(chest) // 3 :]).status == "withheld"
     views = sorted((shared / "xray_files/open_i").iterdir())
     assert sum(read(view).remarks == (LATERAL_ALONE,) for view in views) == len(views) // 2
+
+
+def test_without_guards_a_real_chest_is_not_mirrored_against_its_pixels(shared, tmp_path):
+    chest = read_xray(shared / "xray_files/same_image/plain.png")
+    for stored in chest, chest[:, ::-1]:
+        file = dicom(tmp_path / "a", stored, PatientOrientation=["R", "F"])
+        np.testing.assert_allclose(read_xray(file), chest, atol=1e-3)

@@ -1,1 +1,1 @@
-"""A file in, pixels out; a folder in, a user's studies out."""
+"""Reads a file into pixels, sorts a folder into studies, and guards against what is no chest."""

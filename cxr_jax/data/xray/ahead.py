@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 def ahead(
     read: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result | InputError]:
-    """Each item's result in order, or why it has none. Each thread is up to two items ahead."""
+    """Yields each item's result in order, or its error. Each thread is up to two items ahead."""
 
     def attempt(item: Item) -> Result | InputError:
         try:

@@ -9,11 +9,10 @@ import numpy as np
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.xray.dicom_file import Dataset, number, open_dicom, pixels, uid
-from cxr_jax.data.xray.display import display, shuttered, upright
+from cxr_jax.data.xray.display import display, shuttered
 from cxr_jax.data.xray.header import Header, describe
-from cxr_jax.data.xray.levels import Grey, Values, luminance, to_grey
-from cxr_jax.data.xray.memory import by_bands, sample
-from cxr_jax.data.xray.pictures import Admit, Note
+from cxr_jax.data.xray.levels import Grey, Values, bands, by_bands, luminance, sample, to_grey
+from cxr_jax.data.xray.pictures import Note, Reserve
 from cxr_jax.data.xray.source import Named, open_source
 
 DECODE_SECONDS = 120
@@ -32,14 +31,14 @@ sys.stdout.buffer.write(output.getbuffer())
 """
 
 
-def read_dicom(source: Named, admit: Admit, note: Note) -> tuple[Grey, Header]:
+def read_dicom(source: Named, reserve: Reserve, note: Note) -> tuple[Grey, Header]:
     no_image = InputError(f"{source}: the DICOM is cut short, or holds no image")
     with open_dicom(source, header_only=True) as dataset:
         if "Rows" not in dataset:
             raise no_image
         if (frames := int(number(dataset, "NumberOfFrames") or 1)) > 1:
             raise InputError(f"{source}: has {frames} frames, and an X-ray has one")
-        admit(dataset.Columns, dataset.Rows)
+        reserve(dataset.Columns, dataset.Rows)
     with open_dicom(source) as dataset:
         keywords = [f"{kind}PixelData" for kind in ("", "Float", "DoubleFloat")]
         if not (held := [keyword for keyword in keywords if keyword in dataset]):
@@ -53,7 +52,7 @@ def read_dicom(source: Named, admit: Admit, note: Note) -> tuple[Grey, Header]:
             grey[shuttered(dataset, note)] = 0
         else:
             grey = display(dataset, values, note)
-        return upright(dataset, grey, note), describe(dataset)
+        return grey, describe(dataset)
 
 
 def _decode(source: Named, dataset: Dataset) -> np.ndarray:
@@ -72,7 +71,7 @@ def _decode(source: Named, dataset: Dataset) -> np.ndarray:
     except NotImplementedError:
         decoder = None
     if not (decoder and decoder.is_available):
-        raise InputError(f"{source}: no decoder for its compression; export it uncompressed")
+        raise InputError(f"{source}: no decoder reads its compression. Export it uncompressed.")
     if not syntax.is_compressed or syntax == uid.RLELossless:
         plugin = "pydicom" if syntax.is_compressed else ""
         words = pixels.pixel_array(dataset, decoding_plugin=plugin, correct_unused_bits=False)
@@ -83,7 +82,7 @@ def _decode(source: Named, dataset: Dataset) -> np.ndarray:
 
 
 def _decode_apart(source: Named) -> np.ndarray:
-    """GDCM aborts its process on some damaged streams, so it gets a process of its own."""
+    """Decodes in a process of its own, since GDCM aborts on some damaged streams."""
     command = [sys.executable, "-P", "-c", _DECODER]
     with open_source(source) as file:
         done = subprocess.run(
@@ -101,14 +100,14 @@ def _spare_bits(dataset: Dataset, words: np.ndarray) -> int:
 
 
 def _stored_bits(dataset: Dataset, words: np.ndarray, low_bit: int = 0) -> np.ndarray:
-    """`BitsStored` bits of each word, from `low_bit` up, with their sign."""
+    """Returns `BitsStored` bits of each word, from `low_bit` up, with their sign."""
     if not (spare := _spare_bits(dataset, words)):
         return words
     return by_bands(lambda rows: words[rows] << (spare - low_bit) >> spare, *words.shape[:2])
 
 
 def _low_bit(dataset: Dataset, words: np.ndarray) -> int:
-    """Where `HighBit` puts a value's lowest bit, unless the words show that the tag is wrong."""
+    """Returns where `HighBit` puts a value's lowest bit, or 0 if the words show it wrong."""
     spare = _spare_bits(dataset, words)
     low_bit = (dataset.get("HighBit") or 0) + 1 - dataset.BitsStored if spare else 0
     if not 0 < low_bit <= spare:
@@ -119,21 +118,21 @@ def _low_bit(dataset: Dataset, words: np.ndarray) -> int:
 
 
 def _without_overlays(dataset: Dataset, words: np.ndarray) -> np.ndarray:
-    """A compressed stream may be deeper than `BitsStored`, for an overlay or for the image itself.
+    """Drops a compressed stream's bits above `BitsStored`, unless they are part of the image.
 
-    An overlay covers little of the image, and the image is smoother without it.
+    An overlay covers little of the image or has few values, and the image is smoother without it.
     """
     if words.ndim != 2 or not _spare_bits(dataset, words):
         return words
     if (number(dataset, "PixelPaddingValue") or 0) >= 2**dataset.BitsStored:
         return words
     values = _stored_bits(dataset, words)
-    is_overlay = 0 < np.count_nonzero(values != words) < words.size / 2
-    return values if is_overlay and _roughness(values) < _roughness(words) else words
+    is_sparse = np.count_nonzero(values != words) < words.size / 2
+    is_overlay = is_sparse or len(np.unique(sample(words) >> dataset.BitsStored)) <= 4
+    return values if is_overlay and _roughness(values) <= _roughness(words) else words
 
 
 def _roughness(values: Values) -> float:
-    def band(rows: slice) -> np.ndarray:
-        return np.abs(np.diff(values[rows].astype(np.int64))).sum(1)
-
-    return float(by_bands(band, *values.shape).sum())
+    """Sums the steps between neighbours, both ways: a line along one axis has none along it."""
+    parts = (values[rows].astype(np.int64) for rows in bands(*values.shape))
+    return float(sum(np.abs(np.diff(part, axis=axis)).sum() for part in parts for axis in (0, 1)))

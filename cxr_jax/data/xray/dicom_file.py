@@ -4,35 +4,32 @@ Headers name patients, so no message quotes one, nor an error of pydicom's that 
 """
 
 import contextlib
-import copy
-import io
 import logging
 import math
 import sys
 from collections.abc import Iterator
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray.quiet import quiet
-from cxr_jax.data.xray.source import Named, open_source
+from cxr_jax.data.xray.source import Named, open_source, quiet
 
 # pydicom imports GDCM, which takes any folder named `dl` or `DLFCN` for a Python 2 module.
 _hidden = {name: sys.modules.get(name) for name in ("dl", "DLFCN")}
 sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
 try:
-    from pydicom import Dataset, dcmread, dcmwrite, pixels, uid
+    from pydicom import Dataset, dcmread, pixels, uid
 finally:
     for _name, _module in _hidden.items():
         del sys.modules[_name]
         sys.modules.update({_name: _module} if _module else {})
 
-__all__ = ["Dataset", "number", "numbers", "open_dicom", "pixels", "to_bytes", "uid"]
+__all__ = ["Dataset", "number", "numbers", "open_dicom", "pixels", "uid"]
 
 logging.getLogger("pydicom").propagate = False
 
 
 @contextlib.contextmanager
 def open_dicom(source: Named, *, header_only: bool = False) -> Iterator[Dataset]:
-    """pydicom parses lazily, so damage surfaces anywhere in the block, as any type of error."""
+    """Yields the file's dataset. pydicom parses lazily, so any error in the block means damage."""
     try:
         with open_source(source) as file, quiet():
             yield dcmread(file, force=True, stop_before_pixels=header_only)
@@ -42,30 +39,15 @@ def open_dicom(source: Named, *, header_only: bool = False) -> Iterator[Dataset]
         raise InputError(f"{source}: the DICOM is cut short or damaged") from None
 
 
-def to_bytes(name: str, dataset: Dataset) -> bytes:
-    """As a file, so that a dataset is read exactly as its file is, and is not changed."""
-    try:
-        with quiet():
-            dataset = copy.deepcopy(dataset)
-            dataset.ensure_file_meta()
-            if not dataset.file_meta.get("TransferSyntaxUID"):
-                dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-            dataset.preamble = bytes(128)
-            dcmwrite(file := io.BytesIO(), dataset)
-    except Exception:
-        raise InputError(f"{name}: the DICOM is incomplete or damaged") from None
-    return file.getvalue()
-
-
 def numbers(dataset: Dataset, *keywords: str) -> list[float]:
-    """All the values of those tags that are there. Some writers use a decimal comma."""
+    """Returns all the values of these tags. Some writers use a decimal comma."""
     elements = [dataset[keyword] for keyword in keywords if keyword in dataset]
     values = [v for e in elements if e.VM for v in (e.value if e.VM > 1 else [e.value])]
     return [float(v.replace(",", ".") if isinstance(v, str) else v) for v in values]
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:
-    """The first of a tag's values, which is the one that viewers open with, if it is a number."""
+    """Returns a tag's first value, which is the one that viewers open with, if it is a number."""
     try:
         first = numbers(dataset, keyword)[0]
     except (IndexError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""From a DICOM's stored values to what a viewer would show."""
+"""Turns a DICOM's stored values into what a viewer would show."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,8 +8,7 @@ from PIL import Image, ImageDraw
 
 from cxr_jax.data.xray.dicom_file import Dataset, number, numbers
 from cxr_jax.data.xray.header import text
-from cxr_jax.data.xray.levels import Grey, Values, full_scale, invert, to_grey
-from cxr_jax.data.xray.memory import by_bands, sample
+from cxr_jax.data.xray.levels import Grey, Values, by_bands, full_scale, invert, sample, to_grey
 from cxr_jax.data.xray.pictures import Note
 
 Mask = Bool[np.ndarray, "height width"]
@@ -21,7 +20,7 @@ _EDGES = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
 
 
 def display(dataset: Dataset, stored: Values, note: Note) -> Grey:
-    """The standard's chain: rescale, then window or look-up table, then polarity, then masks."""
+    """Applies the standard's chain: rescale, window or look-up table, polarity, and masks."""
     hidden = _padding(dataset, stored) | shuttered(dataset, note)
     if hidden.all():
         return np.zeros(stored.shape, np.float32)
@@ -43,21 +42,8 @@ def display(dataset: Dataset, stored: Values, note: Note) -> Grey:
     return grey
 
 
-def upright(dataset: Dataset, grey: Grey, note: Note) -> Grey:
-    """With the feet at the bottom, and the patient's left on the right. A lateral only turns."""
-    if "PatientOrientation" not in dataset or dataset["PatientOrientation"].VM != 2:
-        return grey
-    rightwards, downwards = (direction[:1] for direction in dataset.PatientOrientation)
-    turns = 2 if downwards == "H" else {"H": 1, "F": -1}.get(rightwards, 0)
-    turned = np.rot90(grey, turns)
-    if rightwards + downwards not in ("RF", "LH", "HR", "FL"):
-        return turned
-    note("it was mirrored, since its header says that left and right are swapped")
-    return turned[:, ::-1]
-
-
 def shuttered(dataset: Dataset, note: Note) -> Mask:
-    """What lies outside any of the display shutters."""
+    """Returns a mask of what lies outside any of the display shutters."""
     shown = np.ones((dataset.Rows, dataset.Columns), bool)
     rows, columns = np.ogrid[1 : dataset.Rows + 1, 1 : dataset.Columns + 1]
     shapes = text(dataset, "ShutterShape")
@@ -94,7 +80,7 @@ def _padding(dataset: Dataset, stored: Values) -> Mask:
 
 
 def _drop_hidden_outliers(stored: Values, hidden: Mask) -> None:
-    """Hidden values far from the image's own must not set its scale."""
+    """Replaces hidden values that are far from the image's own, and would set its scale."""
     shown = stored[~hidden]
     low, high = float(shown.min()), float(shown.max())
     least, most = float(stored.min()), float(stored.max())
@@ -105,7 +91,7 @@ def _drop_hidden_outliers(stored: Values, hidden: Mask) -> None:
 def _windowed(
     dataset: Dataset, stored: Values, hidden: Mask, rescale: tuple[float, float], note: Note
 ) -> Grey:
-    """Through the first of the file's table and window that shows the image, else through none."""
+    """Applies the first of the file's look-up table and window that shows the image, if any."""
     slope, intercept = rescale
 
     def rescaled(values: Values) -> Grey:
@@ -129,7 +115,7 @@ def _windowed(
 def _windows(
     dataset: Dataset, values: Values, note: Note
 ) -> Iterator[tuple[str, Callable[[Values], Values]]]:
-    """A table gives whole numbers, and a window grey levels."""
+    """Yields the look-up table, which gives whole numbers, then the window, which gives grey."""
     if dataset.get("VOILUTSequence"):
         try:
             yield "look-up table", _table(dataset, dataset.VOILUTSequence[0], values)
@@ -148,7 +134,7 @@ def _windows(
 
 
 def _hides(windowed: np.ndarray, stored: np.ndarray) -> bool:
-    """The commonest value does not count, since a window may well hide a wide background."""
+    """Says whether a window hides the image, leaving aside its commonest value, the background."""
     levels, counts = np.unique(stored, return_counts=True)
     if len(levels) < 2:
         return False
@@ -160,7 +146,7 @@ def _hides(windowed: np.ndarray, stored: np.ndarray) -> bool:
 
 
 def _without_strays(stored: Values) -> Values:
-    """With no window to go by, a few values far from all others must not set the scale."""
+    """Clips the few values that are far from all others, and would set the scale."""
     low, high = np.percentile(sample(stored), [0.5, 99.5])
     near = (low - (high - low) <= stored) & (stored <= high + (high - low))
     if low == high or near.all():
@@ -171,7 +157,7 @@ def _without_strays(stored: Values) -> Values:
 
 
 def _table(dataset: Dataset, item: Dataset, values: Values) -> Table:
-    """pydicom indexes an 8-bit table in uint8, and cannot read one with two entries to a word."""
+    """Reads a look-up table. pydicom's reader overflows on 8-bit ones, and fails on packed ones."""
     count, first, bits = item.LUTDescriptor
     count = count % 2**16 or 2**16
     # Implicit VR does not say whether the first value has a sign, so the image's values must.

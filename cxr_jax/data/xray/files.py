@@ -10,7 +10,7 @@ IMAGE_COLUMNS = ("image_path", "image_file", "path", "file", "file_path", "file_
 
 
 def walk(folder: Path, skip: Iterable[Path] = ()) -> Iterator[Path]:
-    """Every file, in a fixed order, but for what systems leave behind (.DS_Store, __MACOSX).
+    """Yields every file in a fixed order, but for what systems leave (.DS_Store, __MACOSX).
 
     Links are followed, since large data is often linked into place. A folder that cannot be
     listed is yielded like a file, so that whoever reads it learns why. The folders in `skip`
@@ -36,13 +36,13 @@ def walk(folder: Path, skip: Iterable[Path] = ()) -> Iterator[Path]:
 
 
 def table_path(table: Path, cell: str) -> Path:
-    """The file that a table's cell names: relative to the table, with either kind of slash."""
+    """Returns the file that a cell names, relative to its table, with either kind of slash."""
     path = table.parent / os.path.expanduser(cell.strip('"').replace("\\", "/"))  # noqa: PTH111
     return Path(os.path.realpath(path.parent), path.name)
 
 
 def name_studies(groups: Sequence[Sequence[Path]], taken: Iterable[str] = ()) -> list[str]:
-    """An id for each group of files: their stems, with as much of the path as tells them apart.
+    """Returns an id for each group: its files' stems, and as much path as tells groups apart.
 
     Ids differ in more than letter case, since they go on to name files.
     """

@@ -1,4 +1,4 @@
-"""What a DICOM header says that a file is, and whose study it belongs to."""
+"""Reads what a DICOM header says that a file is, and whose study it belongs to."""
 
 import contextlib
 import dataclasses
@@ -9,8 +9,8 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, Self
 
-from cxr_jax.data.xray.formats import image_format
-from cxr_jax.data.xray.source import Named, Source, is_decoded, named
+from cxr_jax.data.study import age_in_years, view_position
+from cxr_jax.data.xray.source import Named, Source, image_format, is_decoded, named
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -37,17 +37,7 @@ _DOCUMENT = re.compile(
     r"SCREEN ?(?:SAVE|SHOT|CAPTURE)|(?<!LOW )(?<!LOW-)\bDOSE\b|\bREPORT\b|DOCUMENT|PAPERWORK"
     r"|REQUISITION|\bREQUEST\b|\bFORM\b|(?:PATIENT|EXAM) PROTOCOL"
 )
-# In words, or as SNOMED codes in their present and their retired form.
-_VIEWS = {
-    "PA": re.compile(r"\b(P\.?A|POSTERO.?ANTERIOR|POSTERIOR.ANTERIOR|272479007|R-10214)\b"),
-    "AP": re.compile(r"\b(A\.?P|ANTERO.?POSTERIOR|ANTERIOR.POSTERIOR|399348003|R-10206)\b"),
-    LATERAL: re.compile(
-        r"\b(LL|RL|LAT|LATERALE?|SEITL(ICH)?|PROFIL|PERFIL"
-        r"|399173006|399198007|399067008|R-10236|R-10232|R-102CD)\b(?!.*DECUB)"
-    ),
-}
 _PLAIN = re.compile(rb"([ -~]*)\0?")
-_YEARS = {"D": 1 / 365.25, "W": 7 / 365.25, "M": 1 / 12, "Y": 1, "": 1}
 
 
 class Origin(enum.IntEnum):
@@ -58,7 +48,7 @@ class Origin(enum.IntEnum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Header:
-    """The defaults describe a file with no header, such as a PNG."""
+    """Holds what a header says. The defaults describe a file with none, such as a PNG."""
 
     # To group and join by, never to show.
     accession: str = dataclasses.field(default="", repr=False)
@@ -71,16 +61,18 @@ class Header:
 
     sex: str = ""  # F or M
     age: float | None = None  # in years
-    view: str = ""  # PA, AP or LATERAL. Many machines write PA on a lateral too
+    view: str = ""  # PA, AP, FRONTAL or LATERAL. Many machines write PA on a lateral too
     is_image: bool = True  # unlike a DICOMDIR or a maker's private object
     is_document: bool = False  # a picture of text, such as a dose sheet
     not_a_chest: str = ""  # why not, in words of our own: any text of a header may hold a name
     for_processing: bool = False
     origin: Origin = Origin.ORIGINAL
+    turns: int = 0  # quarter turns, anticlockwise, that put the feet at the bottom
+    mirrored: bool = False  # whether the patient's left is then said to be on the left
 
     @property
     def doubts(self) -> tuple[str, ...]:
-        """Clauses that say why a report on this image may mean nothing."""
+        """Returns clauses that say why a report on this image may mean nothing."""
         clauses = {
             "it is a screen capture or a document, not an X-ray": self.is_document,
             f"it is not a chest X-ray ({self.not_a_chest})": self.not_a_chest,
@@ -92,13 +84,13 @@ class Header:
         return self._differs(other, "patient", "patient_name", "birth_date", "sex")
 
     def is_of_another_study(self, other: Self) -> bool:
-        """An anonymiser may give everyone one id and one study, so every tag has a say."""
+        """Compares every tag that can tell, since an anonymiser may give everyone one UID."""
         if self.age and other.age and abs(self.age - other.age) > 1:
             return True
         return self.is_of_another_patient(other) or self._differs(other, "accession", "study_date")
 
     def is_later(self, other: Self) -> bool:
-        """By as much of the date and the time as both headers give."""
+        """Compares as much of the date and the time as both headers give."""
         ours, theirs = (each.study_date + each.study_time for each in (self, other))
         known = min(len(ours), len(theirs))
         return len(self.study_date) == len(other.study_date) == 8 and ours[:known] > theirs[:known]
@@ -108,7 +100,7 @@ class Header:
 
 
 def read_header(source: Source) -> Header:
-    """It reads no pixels."""
+    """Reads an image's header, and none of its pixels."""
     file = named(source)
     if is_decoded(file) or image_format(file) != "DICOM":
         return Header()
@@ -133,6 +125,9 @@ def describe(dataset: "Dataset") -> Header:
     # An X-ray's own description may speak of its dose.
     about = image_type if view or origin is Origin.ORIGINAL else f"{image_type} {series}"
     intent = f"{text(dataset, 'PresentationIntentType')} {kind.upper()}"
+    sides = dataset.get("PatientOrientation")
+    has_sides = sides and dataset["PatientOrientation"].VM == 2
+    rightwards, downwards = (side[:1] for side in sides) if has_sides else "LF"
     return Header(
         accession=_value(dataset, "AccessionNumber"),
         study_uid=text(dataset, "StudyInstanceUID"),
@@ -150,6 +145,8 @@ def describe(dataset: "Dataset") -> Header:
         not_a_chest=_not_a_chest(dataset),
         for_processing="FOR PROCESSING" in intent,
         origin=origin,
+        turns=2 if downwards == "H" else {"H": 1, "F": -1}.get(rightwards, 0),
+        mirrored=rightwards + downwards in ("RF", "LH", "HR", "FL"),
     )
 
 
@@ -158,7 +155,7 @@ def text(dataset: "Dataset", keyword: str) -> str:
 
 
 def _value(dataset: "Dataset", keyword: str) -> str:
-    """Decoding a value is most of pydicom's work, and plain ASCII needs none."""
+    """Returns a tag's text. Plain ASCII skips pydicom's decoding, which is most of its work."""
     if (element := dataset.get_item(_tag(keyword))) is None:
         return ""
     if isinstance(element.value, bytes) and (plain := _PLAIN.fullmatch(element.value)):
@@ -185,31 +182,30 @@ def _date(dataset: "Dataset", keyword: str) -> str:
 
 
 def _age(dataset: "Dataset") -> float | None:
-    """An age of nothing at all is an anonymiser's work, and so is a birth on the study's date."""
-    years = 0.0
-    if stated := re.fullmatch(r"(\d+) ?([DWMY]?)", text(dataset, "PatientAge")):
-        if stated[2] == "D":  # a newborn's is 000D
-            return int(stated[1]) * _YEARS["D"]
-        years = int(stated[1]) * _YEARS[stated[2]]
+    """Returns the age in years. An age of zero years or a birth that day is an anonymiser's."""
+    stated = text(dataset, "PatientAge")
+    years = age_in_years(stated)
+    if years or (years == 0 and stated.endswith("D")):  # a newborn's is 000D
+        return years
     with contextlib.suppress(ValueError):
         born, seen = (
             datetime.date.fromisoformat(_date(dataset, keyword))
             for keyword in ("PatientBirthDate", "StudyDate")
         )
-        years = years or (seen - born).days * _YEARS["D"]
-    return years if 0 < years < 120 else None
+        years = (seen - born).days / 365.25
+    return years if years and 0 < years < 120 else None
 
 
 def _view(dataset: "Dataset") -> str:
-    """From the first tag that names just one view: "PA and lateral" describes a whole study."""
+    """Returns the view from the first tag that names just one."""
     codes = (dataset.ViewCodeSequence or ()) if _tag("ViewCodeSequence") in dataset else ()
     for words in (
         _words(dataset, "ViewPosition"),
         " ".join(_words(code, key) for code in codes for key in ("CodeValue", "CodeMeaning")),
         _words(dataset, "SeriesDescription"),
     ):
-        if len(views := [view for view, pattern in _VIEWS.items() if pattern.search(words)]) == 1:
-            return views[0]
+        if view := view_position(words):
+            return view
     return ""
 
 

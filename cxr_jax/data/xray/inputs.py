@@ -11,9 +11,8 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables.rows import Names, Row, iter_table
 from cxr_jax.data.xray.ahead import ahead
 from cxr_jax.data.xray.files import IMAGE_COLUMNS, name_studies, table_path, walk
-from cxr_jax.data.xray.formats import image_format
 from cxr_jax.data.xray.header import Header, read_dicom_header, read_header
-from cxr_jax.data.xray.source import short_name
+from cxr_jax.data.xray.source import image_format, short_name
 from cxr_jax.data.xray.views import (
     MAX_VIEWS,
     Look,

@@ -1,25 +1,30 @@
-"""Turns stored pixel values into grey levels in [0, 1]."""
+"""Turns stored pixel values into grey levels in [0, 1], a band of rows at a time."""
+
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Real
 
-from cxr_jax.data.xray.memory import by_bands
-
 Grey = Float[np.ndarray, "height width"]
 Values = Real[np.ndarray, "height width"]
+
+BAND_PIXELS = 2**20
+CLIPPED_PERCENT = 0.5  # at each end: lead markers and collimator edges should not set the range
+CENTRE_GREY = 0.6
+MAX_GAMMA = 3.0
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def full_scale(high: float) -> int:
-    """White, at the smallest depth that holds this value."""
+    """Returns the value of white, at the smallest bit depth that holds `high`."""
     return 1 if high <= 1 else 2 ** int(np.ceil(high)).bit_length() - 1
 
 
 def to_grey(values: Values) -> Grey:
-    """Files seldom say how many of their 16 bits they use, so the values must tell.
+    """Scales values by the smallest bit depth that holds them.
 
-    They are read at the smallest depth that holds them, or stretched if they span under half of it.
+    Files seldom say how many bits they use. Values that span under half the depth are stretched.
     """
     levels = values.astype(np.float32)
     if values.dtype == np.uint8:
@@ -35,7 +40,7 @@ def to_grey(values: Values) -> Grey:
 
 
 def invert(grey: Grey) -> Grey:
-    """In place, since a large image takes hundreds of megabytes."""
+    """Inverts an image in place, since a large one takes hundreds of megabytes."""
     return np.subtract(1, grey, out=grey)
 
 
@@ -46,3 +51,36 @@ def luminance(colour: Real[np.ndarray, "height width channels"]) -> Values:
         return luma.round().astype(colour.dtype) if is_whole else luma
 
     return by_bands(band, *colour.shape[:2])
+
+
+def standardize_contrast(image: Float[np.ndarray, "size size"]) -> Float[np.ndarray, "size size"]:
+    """Undoes a machine's brightness, contrast and gamma, by fixing the range and the middle grey.
+
+    Histogram equalisation would undo more, but it amplifies the noise of the background.
+    """
+    low, high = np.percentile(image, [CLIPPED_PERCENT, 100 - CLIPPED_PERCENT])
+    image = np.clip((image - low) / max(high - low, 1e-6), 0, 1)
+    margin = len(image) // 5
+    centre = np.clip(np.median(image[margin:-margin, margin:-margin]), 0.01, 0.99)
+    return image ** np.clip(np.log(CENTRE_GREY) / np.log(centre), 1 / MAX_GAMMA, MAX_GAMMA)
+
+
+def bands(height: int, width: int) -> list[slice]:
+    step = max(1, BAND_PIXELS // width)
+    return [slice(top, min(top + step, height)) for top in range(0, height, step)]
+
+
+def by_bands(compute: Callable[[slice], np.ndarray], height: int, width: int) -> np.ndarray:
+    """Joins what `compute` gives for each band of rows, so that its temporaries stay small."""
+    first, *others = bands(height, width)
+    top = compute(first)
+    whole = np.empty((height, *top.shape[1:]), top.dtype)
+    whole[first] = top
+    for rows in others:
+        whole[rows] = compute(rows)
+    return whole
+
+
+def sample(values: np.ndarray) -> np.ndarray:
+    """Returns an even grid of at most 512 by 512 pixels, for statistics."""
+    return values[:: 1 + values.shape[0] // 512, :: 1 + values.shape[1] // 512]

@@ -8,12 +8,10 @@ from jaxtyping import UInt16
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray.levels import Grey, Values, invert, luminance, to_grey
-from cxr_jax.data.xray.memory import by_bands, too_large
-from cxr_jax.data.xray.quiet import quiet
-from cxr_jax.data.xray.source import InMemory, Named, open_source
+from cxr_jax.data.xray.levels import Grey, Values, by_bands, invert, luminance, to_grey
+from cxr_jax.data.xray.source import InMemory, Named, open_source, quiet, too_large
 
-Admit = Callable[[int, int], None]  # is told an image's width and height before it is decoded
+Reserve = Callable[[int, int], None]  # is told an image's width and height before it is decoded
 Note = Callable[[str], None]  # is told, in a clause, what was done that the file did not ask for
 
 _ONE_PICTURE = ("JPEG", "PSD")  # their further frames are previews or layers
@@ -25,10 +23,10 @@ _LOW_BYTE = {"LA;16B": "ARGB"} | {
 }
 
 
-def read_picture(source: Named, kind: str, admit: Admit, note: Note) -> Grey:
+def read_picture(source: Named, kind: str, reserve: Reserve, note: Note) -> Grey:
     with _explained(source, kind), open_source(source) as file:
         with contextlib.closing(Image.open(file, formats=[kind])) as image:
-            admit(*image.size)
+            reserve(*image.size)
             if kind not in _ONE_PICTURE and getattr(image, "is_animated", False):
                 note("it has several pages, and only the first is read")
             if kind in ("PNG", "TIFF") and image.tile and _raw_mode(image) in _LOW_BYTE:
@@ -37,17 +35,17 @@ def read_picture(source: Named, kind: str, admit: Admit, note: Note) -> Grey:
         return invert(to_grey(values)) if white_is_zero else to_grey(values)
 
 
-def read_decoded(source: InMemory, admit: Admit) -> Grey:
-    """A PIL image or an array, as its file would be read. The caller's copy is left as it is."""
+def read_decoded(source: InMemory, reserve: Reserve) -> Grey:
+    """Reads a PIL image or an array as its file would be read, without changing it."""
     if isinstance(image := source.content, Image.Image):
         if not (image.width and image.height):
             raise InputError(f"{source}: has no pixels")
-        admit(*image.size)
+        reserve(*image.size)
         with _explained(source, "image"):
             grey = to_grey(_values(image))
             return invert(grey) if _white_is_zero(image) else grey
     values = _channels_last(source, np.asarray(source.content))
-    admit(values.shape[1], values.shape[0])
+    reserve(values.shape[1], values.shape[0])
     if values.ndim == 3 and values.dtype == np.uint8:
         values = _values(Image.fromarray(values))
     elif values.ndim == 3:
@@ -94,7 +92,7 @@ def _values(image: Image.Image) -> Values:
 
 
 def _by_bands(image: Image.Image, convert: Callable[[Image.Image], np.ndarray]) -> Values:
-    """Turned as the EXIF orientation says."""
+    """Converts an image a band at a time, after turning it as its EXIF orientation says."""
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
@@ -107,13 +105,13 @@ def _is_deep(image: Image.Image) -> bool:
 
 
 def _white_is_zero(image: Image.Image) -> bool:
-    """Pillow sees to that only up to 8 bits."""
+    """Says whether a TIFF must be inverted, which Pillow sees to only up to 8 bits."""
     tiff = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
     return _is_deep(image) and tiff.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
 
 
 def _flatten(image: Image.Image) -> Image.Image:
-    """Any 8-bit colour mode as grey, with black where it is transparent."""
+    """Converts any 8-bit colour mode to grey, with black where it is transparent."""
     if image.mode == "LAB":
         return image.getchannel("L")
     if image.has_transparency_data:
@@ -128,7 +126,7 @@ def _raw_mode(image: ImageFile.ImageFile) -> str:
 
 
 def _read_deep_colour(source: Named) -> UInt16[np.ndarray, "height width"]:
-    """All 16 bits of the first channel: a 12-bit X-ray has only 4 in its high byte."""
+    """Reads all 16 bits of the first channel: a 12-bit X-ray has only 4 in its high byte."""
 
     def read_byte(low: bool) -> Values:
         with open_source(source) as file, contextlib.closing(Image.open(file)) as image:

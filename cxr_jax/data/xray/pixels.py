@@ -1,43 +1,27 @@
-"""What the encoder sees of an X-ray. Training and prediction both come through here."""
+"""Prepares an X-ray as the encoder sees it. Training and prediction both come through here."""
 
 import dataclasses
 import hashlib
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 from PIL import Image
 
-from cxr_jax.data.xray.levels import Grey
-from cxr_jax.data.xray.memory import bands, by_bands
-from cxr_jax.data.xray.reader import Xray, use_xray
+from cxr_jax.data.xray.levels import Grey, bands, by_bands, standardize_contrast
+from cxr_jax.data.xray.reader import open_xray
 from cxr_jax.data.xray.source import Source
 
 Pixels = UInt8[np.ndarray, "size size"]
 
 PIXELS_VERSION = 3  # raise it when a file would be read or resized differently
-CLIPPED_PERCENT = 0.5  # at each end: lead markers and collimator edges should not set the range
-CENTRE_GREY = 0.6
-MAX_GAMMA = 3.0
 BLANK_SHARE = 0.98  # of the pixels at one level: the rest may be a marker or a label
 
 
-def standardize_contrast(image: Float[np.ndarray, "size size"]) -> Float[np.ndarray, "size size"]:
-    """Undoes a machine's brightness, contrast and gamma, by fixing the range and the middle grey.
-
-    Histogram equalisation would undo more, but it amplifies the noise of the background.
-    """
-    low, high = np.percentile(image, [CLIPPED_PERCENT, 100 - CLIPPED_PERCENT])
-    image = np.clip((image - low) / max(high - low, 1e-6), 0, 1)
-    margin = len(image) // 5
-    centre = np.clip(np.median(image[margin:-margin, margin:-margin]), 0.01, 0.99)
-    return image ** np.clip(np.log(CENTRE_GREY) / np.log(centre), 1 / MAX_GAMMA, MAX_GAMMA)
-
-
 def equalizer(image: Grey) -> Callable[[Grey], Grey]:
-    """As MIMIC-CXR-JPG was made: stretched, cut to 8 bits, then OpenCV's `equalizeHist`.
+    """Returns a function that equalises the histogram of this image, or of any part of it.
 
-    The function that is returned equalises the image, or any part of it.
+    It follows MIMIC-CXR-JPG: stretched, cut to 8 bits, then OpenCV's `equalizeHist`.
     """
     low, high = image.min(), image.max()
     if low == high:
@@ -54,7 +38,7 @@ def equalizer(image: Grey) -> Callable[[Grey], Grey]:
 
 
 def to_pixels(image: Grey, size: int, *, equalize: bool = False) -> Pixels:
-    """Squashed, not cropped: a crop would lose the apices or the costophrenic angles."""
+    """Squashes an image to a square. A crop would lose the apices or the costophrenic angles."""
     tone = equalizer(image) if equalize else np.asarray
     levels = Image.new("F", image.shape[::-1])
     for rows in bands(*image.shape):
@@ -71,28 +55,28 @@ def read_pixels(path: Source, size: int, *, equalize: bool = False) -> Pixels:
 
 @dataclasses.dataclass(frozen=True)
 class Preparation:
-    """How a run reads its images, and so every new one. Its `repr` is part of a cache's key."""
+    """Says how a model reads its images. Its `repr` is part of a cache's key."""
 
     size: int
     equalize: bool = False
 
     def read(self, source: Source) -> Pixels:
-        def shrink(xray: Xray) -> Pixels:
+        with open_xray(source) as xray:
             xray.warn()
             return self.pixels(xray.image)
-
-        return use_xray(source, shrink)
 
     def pixels(self, image: Grey) -> Pixels:
         return to_pixels(image, self.size, equalize=self.equalize)
 
     def visible(self, image: Grey) -> Grey:
-        """The part that `pixels` shows, and over which a map can therefore be stretched."""
+        """Returns the part that `pixels` shows, over which a map can be stretched."""
         return image
 
 
 class CentreCrop(Preparation):
-    """RAD-DINO's own: stretched from minimum to maximum, the short side resized, and cropped."""
+    """Stretches the grey levels, resizes the short side and crops, as RAD-DINO does."""
+
+    resample = Image.Resampling.BICUBIC
 
     def pixels(self, image: Grey) -> Pixels:
         low, high = image.min(), image.max()
@@ -102,16 +86,16 @@ class CentreCrop(Preparation):
         )
         # Only the crop is resized, since a thin strip would be huge. Rows go first, as in a whole.
         left, top, right, bottom = self.window(*image.shape)
-        size, height, cubic = self.size, len(image), Image.Resampling.BICUBIC
-        narrow = Image.fromarray(levels).resize((size, height), cubic, (left, 0, right, height))
-        return np.array(narrow.resize((size, size), cubic, (0, top, size, bottom)))
+        size, height, resample = self.size, len(image), self.resample
+        narrow = Image.fromarray(levels).resize((size, height), resample, (left, 0, right, height))
+        return np.array(narrow.resize((size, size), resample, (0, top, size, bottom)))
 
     def visible(self, image: Grey) -> Grey:
         left, top, right, bottom = map(round, self.window(*image.shape))
         return image[top:bottom, left:right]
 
     def window(self, height: int, width: int) -> tuple[float, float, float, float]:
-        """The crop's left, top, right and bottom in the image, as `transformers` rounds them."""
+        """Returns the crop's left, top, right and bottom, as `transformers` rounds them."""
 
         def ends(side: int) -> tuple[float, float]:
             resized = self.size * side // min(height, width)

@@ -1,9 +1,14 @@
-"""Where an image comes from: a file, or memory."""
+"""Opens an image's source, which is a file or something in memory, and tells its format."""
 
+import contextlib
+import copy
 import dataclasses
 import io
 import os
+import re
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
@@ -16,13 +21,29 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 MAX_BYTES = 2**30
+MAX_PIXELS = 80_000_000  # the largest detectors give about 20 million
+
+# These are known even when they are cut short.
+_SIGNATURES = {
+    "PNG": (b"\x89PNG",),
+    "JPEG": (b"\xff\xd8\xff",),
+    "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "JPEG2000": (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"),
+    "DICOM": (b"\x02\0\0\0UL", b"\x02\0\x01\0OB", *(b"\x08\0%c\0" % n for n in (0, 5, 8, 0x16))),
+}
+# Pillow only recognises these, or hands them to another program, or they are films.
+_NOT_DECODED = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+_IGNORED = (
+    ("ignore", None, Warning, re.compile("pydicom"), 0),  # they quote headers, which name patients
+    ("ignore", None, Image.DecompressionBombWarning, None, 0),  # our limit is lower
+)
 
 Content: TypeAlias = "bytes | np.ndarray | Image.Image | Dataset"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class InMemory:
-    """An image that is not on disk, such as an upload, with a name for messages."""
+    """Holds an image that is not on disk, such as an upload, with a name for messages."""
 
     name: str
     content: Content = dataclasses.field(repr=False)
@@ -36,27 +57,41 @@ Source: TypeAlias = "Named | Content"
 
 
 def is_source(thing: object) -> bool:
-    """Whether it is one image, and not a list of them or something else."""
+    """Says whether this is one image, and not a list of them or something else."""
     return isinstance(thing, str | os.PathLike | InMemory) or _kind(thing) is not None
 
 
-def named(source: Source) -> Named:
-    """A path, or `InMemory` with a file's bytes or a picture. Either can stand in a message."""
+def named(source: Source, name: str = "") -> Named:
+    """Returns a path, or an `InMemory` with a picture or a file's bytes."""
     if isinstance(source, str | os.PathLike):
         return source
-    content = source.content if isinstance(source, InMemory) else source
+    name, content = (
+        (source.name, source.content) if isinstance(source, InMemory) else (name, source)
+    )
     kind = _kind(content)
     if kind is None:
         raise InputError(
-            "an image must be a path, bytes, an array, a PIL image or a pydicom dataset, "
-            f"not {type(content).__name__}"
+            f"{name or 'image'}: an image must be a path, bytes, an array, a PIL image or a "
+            f"pydicom dataset, not {type(content).__name__}"
         )
-    name = source.name if isinstance(source, InMemory) else kind
     if kind == "DICOM dataset":
-        from cxr_jax.data.xray.dicom_file import to_bytes
+        content = _dicom_bytes(name or kind, content)  # type: ignore[arg-type]
+    return InMemory(name=name or kind, content=content)
 
-        content = to_bytes(name, content)  # type: ignore[arg-type]
-    return InMemory(name=name, content=content)
+
+def _dicom_bytes(name: str, dataset: "Dataset") -> bytes:
+    """Writes a copy of a dataset as a file, so that it is read exactly as its file would be."""
+    try:
+        with quiet():
+            dataset = copy.deepcopy(dataset)
+            dataset.ensure_file_meta()
+            if not dataset.file_meta.get("TransferSyntaxUID"):
+                dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2"  # DICOM's default
+            dataset.preamble = bytes(128)
+            sys.modules["pydicom"].dcmwrite(file := io.BytesIO(), dataset)
+    except Exception:
+        raise InputError(f"{name}: the DICOM is incomplete or damaged") from None
+    return file.getvalue()
 
 
 def _kind(content: object) -> str | None:
@@ -73,17 +108,17 @@ def _kind(content: object) -> str | None:
 
 
 def is_decoded(source: Named) -> bool:
-    """Whether it is an array or a PIL image, and so has no file to open."""
+    """Says whether this is an array or a PIL image, and so has no file to open."""
     return isinstance(source, InMemory) and _kind(source.content) != "bytes"
 
 
 def short_name(source: Named) -> str:
-    """For a study's warnings, which do not show folders."""
+    """Returns the name without its folders, for a study's warnings."""
     return as_text(source.name if isinstance(source, InMemory) else Path(source).name)
 
 
 def as_text(name: str) -> str:
-    """A name from the file system, which Python leaves as bytes where the locale cannot read it."""
+    """Escapes the bytes of a file's name that the locale could not decode."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -106,3 +141,41 @@ def check_bytes(source: Named) -> None:
         raise InputError(f"{source}: the file is empty")
     if size > MAX_BYTES:
         raise InputError(f"{source}: too large: over the limit of {MAX_BYTES // 2**30} GiB")
+
+
+def too_large(source: object, size: str = "") -> InputError:
+    return InputError(f"{source}: too large: {size}over the limit of {MAX_PIXELS:,} pixels")
+
+
+def image_format(source: Named) -> str | None:
+    """Returns `DICOM`, Pillow's name for the format, or None, by the file's content alone."""
+    with open_source(source) as file, quiet():
+        try:
+            head = file.read(132)
+        except OSError as error:
+            raise InputError(f"{source}: {error.strerror}") from error
+        if head[128:] == b"DICM":  # first, since the 128 bytes before it may pose as a TIFF
+            return "DICOM"
+        for kind, starts in _SIGNATURES.items():
+            if head.startswith(starts):
+                return kind
+        try:
+            Image.init()
+            return Image.open(file, formats=[x for x in Image.ID if x not in _NOT_DECODED]).format
+        except Image.DecompressionBombError as error:
+            raise too_large(source) from error
+        except Exception:  # any file may begin as a bitmap does, and then fail in any way
+            return None
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silences two libraries' warnings. Unlike `catch_warnings`, it is safe in threads."""
+    filters: list = warnings.filters  # type: ignore[assignment]
+    filters[:0] = _IGNORED
+    try:
+        yield
+    finally:
+        for entry in _IGNORED:
+            with contextlib.suppress(ValueError):  # someone has reset the filters meanwhile
+                filters.remove(entry)

@@ -7,28 +7,31 @@ from typing import Self
 
 import numpy as np
 
-from cxr_jax.data.xray.header import Header, Origin
+from cxr_jax.data.study import view_position
+from cxr_jax.data.xray.edges import shows_two_lungs
+from cxr_jax.data.xray.header import FRONTAL, LATERAL, Header, Origin
 from cxr_jax.data.xray.pixels import pixel_key, read_pixels
-from cxr_jax.data.xray.projection import shows_two_lungs
 
 MAX_VIEWS = 2
 PAPER_SHARE = 0.7  # of a page's pixels that have nearly one level
 
-_FRONTAL = {"frontal", "pa", "ap"}
-_LATERAL = {"lateral", "lat", "ll", "rl"}
-
 
 def choose_views(positions: Mapping[Path, str]) -> tuple[Path, ...]:
-    """A frontal and a lateral where the positions (PA, LL, ...) say so, else the first by name."""
+    """Returns a frontal and a lateral where the positions say so, else the first two by name."""
     files = sorted(positions, key=lambda path: (path.name, str(path)))
     preferred = []
-    for kind in (_FRONTAL, _LATERAL):
-        preferred += [path for path in files if positions[path].lower() in kind][:1]
+    for kind in FRONTAL, LATERAL:
+        preferred += [path for path in files if _projection(positions[path]) == kind][:1]
     return tuple(dict.fromkeys(preferred + files))[:MAX_VIEWS]
 
 
+def _projection(position: str) -> str:
+    view = view_position(position)
+    return FRONTAL if view in ("PA", "AP") else view
+
+
 def passed_over_by_header(headers: Mapping[Path, Header]) -> dict[Path, str]:
-    """With the reason for each. The best files of a study are chest X-rays, for presentation."""
+    """Returns the files whose headers are worse than the study's best, each with the reason."""
 
     def faults(header: Header) -> tuple[bool, bool, bool]:
         return header.is_document, bool(header.not_a_chest), header.for_processing
@@ -39,14 +42,14 @@ def passed_over_by_header(headers: Mapping[Path, Header]) -> dict[Path, str]:
 
 
 def needs_a_look(headers: Mapping[Path, Header]) -> bool:
-    """Two images are both kept, unless one is a secondary capture, which may hold anything."""
+    """Says whether pixels must decide: among over two images, or beside a secondary capture."""
     captured = {header.origin is Origin.CAPTURED for header in headers.values()}
     return len(headers) > MAX_VIEWS or len(captured) > 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Look:
-    """What a file's header and pixels together say of it."""
+    """Holds what a file's header and pixels together say of it."""
 
     key: str
     origin: Origin
@@ -57,21 +60,21 @@ class Look:
 
     @classmethod
     def of(cls, file: Path, header: Header, position: str = "") -> Self:
-        """A user's own `position` is believed. A header's is believed only if it says lateral."""
-        pixels, said = read_pixels(file, 128), (position or header.view).lower()
-        lateral = said in _LATERAL
+        """Reads a file. A user's `position` is believed, and a header's only if it is lateral."""
+        pixels, said = read_pixels(file, 128), _projection(position or header.view)
+        lateral = said == LATERAL
         return cls(
             key=pixel_key(pixels),
             origin=header.origin,
             said_lateral=lateral,
-            said_frontal=said in _FRONTAL,
-            frontal=position.lower() in _FRONTAL or (not lateral and shows_two_lungs(pixels)),
+            said_frontal=said == FRONTAL,
+            frontal=_projection(position) == FRONTAL or (not lateral and shows_two_lungs(pixels)),
             paper=np.bincount(pixels.ravel() // 8).max() > PAPER_SHARE * pixels.size,
         )
 
 
 def passed_over_by_look(looks: Mapping[Path, Look]) -> dict[Path, str]:
-    """With the reason for each, so that a frontal and a lateral remain. Ties go to the earlier."""
+    """Returns all files but a frontal and a lateral, each with the reason."""
     reasons: dict[Path, str] = {}
     rest: dict[Path, Look] = {}
     for file, look in sorted(looks.items(), key=lambda item: (item[1].paper, item[1].origin)):

@@ -23,6 +23,7 @@ def configured(weights, **more):
     return override(load_config("iu_xray")[0], DINO | {"encoder.weights": weights} | more)
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("shape", [(700, 857), (1203, 640), (256, 301), (518, 518)])
 def test_the_pixels_are_those_of_transformers(shape):
     from transformers import BitImageProcessor

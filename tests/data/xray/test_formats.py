@@ -17,9 +17,9 @@ from pydicom import encaps, uid
 from run_kit import ROOT
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray import memory
+from cxr_jax.data.xray import levels, reader
 from cxr_jax.data.xray.pixels import read_pixels
-from cxr_jax.data.xray.reader import read_xray, use_xray
+from cxr_jax.data.xray.reader import open_xray, read_xray
 from cxr_jax.data.xray.source import InMemory, is_source
 
 BYTES = np.linspace(0, 255, 32 * 48).astype(np.uint8).reshape(32, 48)
@@ -60,14 +60,14 @@ def test_an_oversized_bitmap_is_refused_from_its_header(side):
         read_xray(InMemory(name="a", content=b"P5 %d %d 255 " % (side, side)))
 
 
-def twelve_bit_jpeg(levels):
+def twelve_bit_jpeg(blocks):
     """A row of flat 8 x 8 blocks, since no library here writes this format."""
 
     def segment(marker, body):
         return bytes([0xFF, marker]) + struct.pack(">H", len(body) + 2) + body
 
     bits = ""
-    for step in np.diff(levels, prepend=2048).tolist():
+    for step in np.diff(blocks, prepend=2048).tolist():
         size = abs(step).bit_length()
         bits += f"{size:04b}{step if step > 0 else step + 2**size - 1:0{size}b}0"
     bits += "1" * (-len(bits) % 8)
@@ -75,7 +75,7 @@ def twelve_bit_jpeg(levels):
         [
             b"\xff\xd8",
             segment(0xDB, b"\0" + bytes([8] * 64)),
-            segment(0xC1, struct.pack(">BHH", 12, 8, 8 * len(levels)) + b"\1\1\x11\0"),
+            segment(0xC1, struct.pack(">BHH", 12, 8, 8 * len(blocks)) + b"\1\1\x11\0"),
             segment(0xC4, b"\0" + bytes([0, 0, 0, 14] + [0] * 12) + bytes(range(14))),
             segment(0xC4, b"\x10" + bytes([1] + [0] * 15) + b"\0"),
             segment(0xDA, b"\1\1\0\0\x3f\0"),
@@ -86,11 +86,11 @@ def twelve_bit_jpeg(levels):
 
 
 def test_twelve_bit_jpeg_from_memory(tmp_path):
-    levels = [0, 700, 4095, 2000, 2001, 90]
-    values = np.kron([levels], np.ones((8, 8))).astype(np.uint16)
+    blocks = [0, 700, 4095, 2000, 2001, 90]
+    values = np.kron([blocks], np.ones((8, 8))).astype(np.uint16)
     dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a", values))
     dataset.file_meta.TransferSyntaxUID = uid.JPEGExtended12Bit
-    dataset.PixelData = encaps.encapsulate([twelve_bit_jpeg(levels)])
+    dataset.PixelData = encaps.encapsulate([twelve_bit_jpeg(blocks)])
     dataset.save_as(path)
     image = read_xray(InMemory(name="upload", content=path.read_bytes()))
     np.testing.assert_array_equal(image, values / np.float32(4095))
@@ -123,6 +123,15 @@ def test_bits_above_those_stored_are_an_overlay_unless_they_are_the_image(tmp_pa
     deeper = DEEP + DEEP // 4
     image = read_xray(in_jpeg_2000(tmp_path, deeper, syntax))
     np.testing.assert_array_equal(image, deeper / np.float32(8191))
+
+
+@pytest.mark.parametrize("where", [np.s_[::8], np.s_[:, ::8], np.s_[4:], np.s_[:]])
+def test_an_overlay_of_any_shape_is_dropped_before_the_window(tmp_path, where):
+    marked = DEEP.copy()
+    marked[where] |= 1 << 14
+    dataset = in_jpeg_2000(tmp_path, marked, uid.HTJ2KLossless)
+    dataset.WindowCenter, dataset.WindowWidth = 2048, 4096
+    np.testing.assert_allclose(read_xray(dataset), DEEP / 4095, atol=1e-3)
 
 
 GREY = BYTES / np.float32(255)
@@ -178,23 +187,24 @@ def test_reading_in_bands_changes_no_pixel(tmp_path, monkeypatch, suffix):
     window = {"WindowCenter": 1500, "WindowWidth": 2000}
     write_dicom(path, DEEP, **window) if suffix == "dcm" else Image.fromarray(DEEP).save(path)
     whole = read_pixels(path, 20, equalize=True)
-    monkeypatch.setattr(memory, "BAND_PIXELS", 5 * 48)
+    monkeypatch.setattr(levels, "BAND_PIXELS", 5 * 48)
     np.testing.assert_array_equal(read_pixels(path, 20, equalize=True), whole)
 
 
 @pytest.mark.parametrize("room, together", [(2 * BYTES.size, True), (2 * BYTES.size - 1, False)])
 def test_images_are_held_together_only_if_both_fit(monkeypatch, room, together):
-    monkeypatch.setattr(memory, "_free", room)
+    monkeypatch.setattr(reader, "_free_pixels", room)
     barrier = threading.Barrier(2)
 
-    def meet(_):
+    def meet(image):
         try:
-            return barrier.wait(timeout=60 if together else 0.3) >= 0
+            with open_xray(image):
+                return barrier.wait(timeout=60 if together else 0.3) >= 0
         except threading.BrokenBarrierError:
             return False
 
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(use_xray, [BYTES] * 2, [meet] * 2)) == [together] * 2
+        assert list(pool.map(meet, [BYTES] * 2)) == [together] * 2
 
 
 def test_importing_and_reading_in_threads_leave_the_warning_filters_alone(tmp_path):
@@ -232,4 +242,5 @@ def test_the_second_hard_images(shared):
     plain = read_xray(Image.open(shared / "xray_files/same_image/plain.png").resize((128, 128)))
     files = list((shared / "hard_inputs_2/images").iterdir())
     assert len(files) == 7
+    files.append(shared / "hard_inputs_3/overlay_bits_window.dcm")
     assert max(np.abs(read_xray(file) - plain).mean() for file in files) < 0.005

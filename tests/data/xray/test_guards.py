@@ -6,9 +6,9 @@ from PIL import Image, ImageDraw
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.phantom_drawing import draw_phantom
-from cxr_jax.data.xray.guard_clusters import MAX_AXES, MAX_CLUSTERS, Clusters
-from cxr_jax.data.xray.guard_edges import FEATURES, POSES, edges
-from cxr_jax.data.xray.guards import MIN_IMAGES, UPRIGHT, Guards, Pose
+from cxr_jax.data.xray.edges import FEATURES, POSES, edges
+from cxr_jax.data.xray.guard_models import HIDDEN_UNITS, MAX_AXES, MAX_CLUSTERS, Clusters, Framing
+from cxr_jax.data.xray.guards import MIN_FRAMING_IMAGES, MIN_IMAGES, UPRIGHT, Guards, Pose
 from cxr_jax.data.xray.pixels import read_pixels, to_pixels
 
 BLACK = np.zeros((64, 64), np.uint8)
@@ -50,15 +50,26 @@ def guards(training):
         (np.fliplr, UPRIGHT),
         (np.rot90, Pose(3)),
         (lambda x: np.rot90(x, -1), Pose(1)),
-        (np.transpose, Pose(3)),
+        (np.transpose, Pose(3, mirrored=True)),
         (lambda x: np.rot90(x, 2), Pose(2)),
-        (np.flipud, Pose(2)),
+        (np.flipud, Pose(2, mirrored=True)),
         (np.invert, Pose(negative=True)),
         (lambda x: np.rot90(~x, 2), Pose(2, negative=True)),
     ],
 )
 def test_a_wrong_pose_is_named(guards, unseen, change, expected):
     assert {guards.pose(change(pixels)) for pixels in unseen} == {expected}
+
+
+def test_with_enough_images_a_part_is_told_from_a_whole(guards, unseen, tmp_path):
+    Guards.fit(phantoms(range(MIN_FRAMING_IMAGES))).save(tmp_path / "guards")
+    framed = Guards.load(tmp_path / "guards")
+    assert guards.framing is None and not any(framed.is_part(x, UPRIGHT) for x in unseen)
+    for crop in np.s_[43:], np.s_[:21], np.s_[32:], np.s_[:, :32]:
+        parts = [to_pixels(pixels[crop] / np.float32(255), 64) for pixels in unseen]
+        assert all(framed.is_part(np.rot90(part), Pose(3)) for part in parts)
+    assert {framed.pose(pixels.T) for pixels in unseen} == {Pose(3, mirrored=True)}
+    assert {framed.pose(np.rot90(pixels)) for pixels in unseen} == {Pose(3)}
 
 
 def test_other_pictures_are_unlike(guards):
@@ -114,9 +125,12 @@ def test_equal_guards_are_equal_files(guards, training, unseen, tmp_path):
 
 def test_the_largest_file_is_under_a_megabyte(guards, tmp_path):
     axes = np.zeros((MAX_CLUSTERS, MAX_AXES, FEATURES), guards.clusters.axes.dtype)
-    Guards(Clusters(axes[:, 0], axes), guards.limits, np.ones(MAX_CLUSTERS)).save(
-        tmp_path / "guards"
+    shapes = (FEATURES, HIDDEN_UNITS), HIDDEN_UNITS, (HIDDEN_UNITS, 3), 3
+    framing = Framing(*(np.zeros(shape, np.float32) for shape in shapes))
+    largest = Guards(
+        Clusters(axes[:, 0], axes), guards.limits, np.ones(MAX_CLUSTERS), True, framing
     )
+    largest.save(tmp_path / "guards")
     assert (tmp_path / "guards").stat().st_size < 1e6
 
 
@@ -145,7 +159,11 @@ def test_real_chests(guards, shared):
     chests = [read_pixels(file, 64) for file in files]
     real, unseen = Guards.fit(chests[:300]), chests[300:]
     assert np.mean([real.pose(x) != UPRIGHT for x in unseen]) <= 0.05
-    assert np.mean([real.pose(np.rot90(x)) == Pose(3) for x in unseen]) >= 0.9
+    assert np.mean([real.pose(np.rot90(x)) == Pose(3) for x in unseen]) >= 0.85
+    assert np.mean([real.pose(x.T) == Pose(3, mirrored=True) for x in unseen]) >= 0.85
+    assert not any(real.is_part(x, UPRIGHT) for x in unseen)
+    lowest = [to_pixels(x[43:] / np.float32(255), 64) for x in unseen]
+    assert np.mean([real.is_part(x, UPRIGHT) for x in lowest]) >= 0.95
     assert real.pose(read_pixels(shared / "xray_files/dicom/RG2_JPLL.dcm", 64)) is None
     assert np.mean([guards.pose(x) is None for x in unseen]) >= 0.9
 

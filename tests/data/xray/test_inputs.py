@@ -55,7 +55,7 @@ def test_no_bad_file_is_taken_for_clutter(tmp_path):
 
 
 def test_a_pair_is_found_without_decoding(tmp_path, monkeypatch):
-    monkeypatch.delattr(reader, "_read")
+    monkeypatch.delattr(reader, "_decode")
     for name in "ab":
         write_dicom(tmp_path / name, PIXELS, StudyInstanceUID="1.2")
     assert found(tmp_path) == ({"a+b": ["a", "b"]}, [])

@@ -61,7 +61,7 @@ def build_parser(names: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
 
 
 def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The values of `--config.KEY=VALUE` by key, and the other words."""
+    """Returns the values of `--config.KEY=VALUE` by key, and the other words."""
     overrides, rest, words = {}, [], iter(argv)
     for word in words:
         if word.startswith("--config."):
@@ -73,7 +73,7 @@ def split_overrides(argv: Sequence[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    """The command's name, and the keyword arguments of its `run`."""
+    """Returns the command's name, and the keyword arguments of its `run`."""
     argv = list(argv) or ["--help"]
     if argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version"):
         argv.insert(0, "train")
@@ -86,6 +86,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Runs one command. Without `argv`, it takes the process's own arguments."""
     _use_utf8(may_restart=argv is None)
     if argv is None:  # the process is ours
         _collect_less()
@@ -97,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _collect_less() -> None:
-    """Importing and tracing make many objects that last, which Python would search for cycles."""
+    """Collects garbage less often, since importing and tracing make many objects that last."""
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)  # and again as it exits
 

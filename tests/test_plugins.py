@@ -41,9 +41,9 @@ def score(tmp_path, capsys):
     return run
 
 
+@pytest.mark.torch
 def test_the_example_of_a_score_by_a_real_model(score, hub, tmp_path):
     hub("sentence-transformers/all-MiniLM-L6-v2")
-    pytest.importorskip("transformers", reason="needs the `torch` extra")
     scores = score(f"--plugin={example('similarity', tmp_path)}")
     assert scores["similarity"] > 0.7 > 0.4 > scores["controls"]["shuffled"]["similarity"]
     assert scores["intervals"]["similarity"][0] <= scores["similarity"]

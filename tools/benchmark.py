@@ -8,11 +8,9 @@ outputs. The two then take turns, and their medians are compared.
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave PyTorch room on a GPU
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import jax
@@ -39,7 +37,7 @@ WORK = {
 
 
 def peak_gflops(course: Course) -> float:
-    """The better library's, on one large product."""
+    """Returns the better library's rate on one large product."""
     n = 2048 if course.device == "cpu" else 8192
     x = jax.random.normal(jax.random.key(0), (n, n), course.precision)
     y = torch.randn(n, n, dtype=getattr(torch, course.precision), device=course.device)

@@ -37,7 +37,7 @@ def read_unseen(run: Path, count: int) -> list[tuple[Phantom, Report]]:
 
 
 def pointing(pairs: list[tuple[Phantom, Report]]) -> dict[str, dict[str, float]]:
-    """A hit is a peak in a cell that the finding touches. Chance is the share of such cells."""
+    """Returns how often attention peaks in a cell that the finding touches, beside chance."""
     trials = defaultdict(list)
     for phantom, report in pairs:
         for word in phantom.places.keys() & report.words:

@@ -1,26 +1,24 @@
-"""The first thing to run on a new GPU: is it right, how fast is it, and where does the time go?
+"""Checks a new GPU: whether it is right, how fast it is, and where the time goes.
 
     python tools/gpu_check.py --output=DIR [--minutes=8] [--checks NAME ...] [--work NAME ...]
 
 It compares the encoders, the classifier and every system with the CPU, races the PyTorch twins,
 and profiles training. What matters most comes first, and each result is written at once, so a run
-that is cut short still tells something. It needs the `torch` extra, but no TensorFlow, data or
-network. On a CPU the races are shrunk.
+that is cut short still tells something. It needs the `cuda13` and `torch` extras, but no
+TensorFlow, data or network. On a CPU the races are shrunk.
 """
 
 import argparse
-import contextlib
 import functools
 import multiprocessing
-import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from pathlib import Path
 from unittest import mock
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # several processes share the GPU
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import jax
@@ -48,7 +46,8 @@ Jobs = dict[str, Callable[[], dict]]
 
 
 def all_checks() -> Jobs:
-    checks = {name: functools.partial(against_cpu.check_encoder, name) for name in families()}
+    in_jax = (name for name, family in families().items() if family.IN_JAX)
+    checks = {name: functools.partial(against_cpu.check_encoder, name) for name in in_jax}
     checks |= {name: functools.partial(against_cpu.check_system, name) for name in systems()}
     return dict.fromkeys(FIRST_CHECKS) | checks | {"classifier": against_cpu.check_classifier}
 
@@ -74,22 +73,29 @@ def race(name: str, output: Path) -> dict:
     return result
 
 
-def attempt(job: tuple[str, Callable[[], dict]]) -> tuple[str, dict]:
-    try:
-        return job[0], job[1]()
-    except Exception:  # the other jobs may still tell something
-        return job[0], {"failed": traceback.format_exc()}
-
-
 def until(deadline: float, jobs: Jobs, processes: int) -> Iterator[tuple[str, dict]]:
-    """The results as they come. At the deadline, whatever still runs is stopped."""
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(processes) as pool, contextlib.suppress(multiprocessing.TimeoutError):
-        results = pool.imap_unordered(attempt, jobs.items())
-        for _ in jobs:
-            yield results.next(max(0, deadline - time.monotonic()))
-        pool.close()
-        pool.join()
+    """Yields the results as they come. At the deadline, whatever still runs is stopped.
+
+    Each process has a pool of its own, so one that aborts fails its own job and no other.
+    """
+    context, others = multiprocessing.get_context("spawn"), multiprocessing.active_children()
+    waiting, idle, running = list(jobs), [], {}
+    try:
+        while (waiting or running) and (left := deadline - time.monotonic()) > 0:
+            while waiting and len(running) < processes:
+                name = waiting.pop(0)
+                pool = idle.pop() if idle else futures.ProcessPoolExecutor(1, context)
+                running[pool.submit(jobs[name])] = name, pool
+            for future in futures.wait(running, left, futures.FIRST_COMPLETED).done:
+                name, pool = running.pop(future)
+                if error := future.exception():
+                    yield name, {"failed": "".join(traceback.format_exception(error))}
+                else:
+                    idle.append(pool)
+                    yield name, future.result()
+    finally:
+        for worker in set(multiprocessing.active_children()) - set(others):
+            worker.kill()
 
 
 def verdict(result: dict) -> tuple[bool, str]:

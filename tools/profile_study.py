@@ -1,4 +1,4 @@
-"""Where a training step's time goes: its top operations, its share of the peak, its wait for input.
+"""Prints a training step's top operations, its share of the peak and its wait for input.
 
     python tools/profile_study.py --config=FILE[:SYSTEM] [--config.KEY=VALUE ...] [--steps=N]
 
@@ -44,7 +44,7 @@ SCOPES = re.compile(
 
 
 def product_flops(jaxpr: Jaxpr) -> float:
-    """Of the matrix products, padding included. XLA's own count takes a loop's body once."""
+    """Counts the matrix products' operations. XLA's own count takes a loop's body only once."""
     total = 0.0
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
@@ -57,7 +57,7 @@ def product_flops(jaxpr: Jaxpr) -> float:
 
 
 def peak_flops(dtype) -> float:
-    """Of one large product on each device."""
+    """Returns the rate of one large product on each device."""
     local, n = devices.local_devices(), 2048 if jax.default_backend() == "cpu" else 8192
     square = local.jit_rows(lambda x, y: jax.numpy.matmul(y, x, preferred_element_type="float32"))
     x, y = (
@@ -72,7 +72,7 @@ def peak_flops(dtype) -> float:
 
 
 def describe_operations(program: str) -> dict[str, str]:
-    """For each of a compiled program's operations, its part of the model and its kind."""
+    """Returns the part of the model and the kind of each of a compiled program's operations."""
     names = {}
     for name, line in re.findall(r"^\s*(?:ROOT )?%(\S+) = (.*)", program, re.MULTILINE):
         source = "".join(re.findall(r'op_name="([^"]*)"', line))

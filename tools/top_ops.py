@@ -16,7 +16,7 @@ CONTAINERS = ("while", "call", "conditional")  # their time is that of the opera
 
 
 def report(folder: Path, top: int, names: Mapping[str, str]) -> float:
-    """`names` group the operations, in place of their kinds. It returns a step's seconds."""
+    """Prints the top operations, grouped by `names`, and returns a step's seconds."""
     traces = sorted(folder.rglob("*.xplane.pb"))
     if not traces:
         sys.exit(f"{folder}: no trace found; train with --profile")
@@ -47,7 +47,7 @@ def report(folder: Path, top: int, names: Mapping[str, str]) -> float:
 
 
 def covered(spans: list[tuple[float, float]]) -> float:
-    """The length of the union of some intervals."""
+    """Returns the length of the union of some intervals."""
     total = reached = 0.0
     for start, end in sorted(spans):
         total += max(0, end - max(start, reached))

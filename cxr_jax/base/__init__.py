@@ -1,1 +1,1 @@
-"""What every other folder needs: errors, storage, tables, the console and devices."""
+"""Holds what every other folder needs: errors, the console, storage, plugins and devices."""

@@ -1,4 +1,4 @@
-"""The cache of compiled programs, which spares a second run most of its compiling."""
+"""Caches compiled programs on disk, which spares a second run most of its compiling."""
 
 import contextlib
 from pathlib import Path
@@ -10,7 +10,7 @@ from cxr_jax.base.storage import atomic, cache_dir
 
 
 def use_compilation_cache() -> None:
-    """Leaves alone a cache that the calling program has chosen."""
+    """Turns the cache on, unless the calling program has chosen one."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache_dir("compiled")
         with contextlib.suppress(OSError):  # a cache that cannot be written can still be read

@@ -1,4 +1,4 @@
-"""Messages and progress bars. Both go to stderr, which leaves stdout to results."""
+"""Prints messages and progress bars to stderr, which leaves stdout to results."""
 
 import sys
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ def warn(message: str) -> None:
 
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> tqdm:
-    """A bar with a time estimate. In a log file it is redrawn only now and then."""
+    """Returns a bar with a time estimate. In a log file it is redrawn only now and then."""
     interval = 0.2 if sys.stderr.isatty() else 20
     return tqdm(
         items, description, mininterval=interval, maxinterval=60, dynamic_ncols=True, **options

@@ -1,4 +1,4 @@
-"""How many threads are worth starting, and a way to keep a second one busy."""
+"""Counts the cores that this process may use, and keeps a second one busy."""
 
 import math
 import os
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 def cores() -> int:
-    """Those that a scheduler's affinity and a container's quota leave to this process."""
+    """Counts the cores that a scheduler's affinity and a container's quota leave."""
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -23,7 +23,7 @@ def cores() -> int:
 
 
 def one_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map`, which works on the next item while the caller has this one."""
+    """Maps a function over items, and works on the next while the caller has this one."""
     with ThreadPoolExecutor(1) as pool:
         waiting = [pool.submit(function, item) for item in items[:1]]
         for index in range(1, len(items) + 1):

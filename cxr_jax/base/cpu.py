@@ -1,4 +1,4 @@
-"""Process-wide settings that make JAX faster on a CPU. See docs/performance.md.
+"""Changes process-wide settings that make JAX faster on a CPU. See docs/performance.md.
 
 Only the long jobs apply them: a program that imports cxr_jax keeps its own.
 """
@@ -21,22 +21,24 @@ _one_device = False
 
 
 def tune() -> None:
-    """Call it before JAX first computes."""
+    """Makes a second core a second device, and keeps freed memory. Call it before JAX computes."""
     if "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", min(DEVICES, cores()))
     keep_freed_memory()
 
 
 def use_one_device(wanted: bool) -> None:
-    """For the decoder. A transformer's large products fill every core from one device, and a
-    second would only update a second copy of its weights. The encoder still uses them all.
+    """Keeps the decoder to one CPU device. The encoder still uses them all.
+
+    A transformer's large products fill every core from one device, and a second would only update
+    a second copy of its weights.
     """
     global _one_device
     _one_device = wanted and "JAX_NUM_CPU_DEVICES" not in os.environ
 
 
 def in_use(devices: Sequence[jax.Device]) -> Sequence[jax.Device]:
-    """All of them, or each host's first."""
+    """Returns all of the devices or, after `use_one_device`, each host's first."""
     if not _one_device or devices[0].platform != "cpu":
         return devices
     hosts = dict.fromkeys(device.process_index for device in devices)
@@ -44,7 +46,7 @@ def in_use(devices: Sequence[jax.Device]) -> Sequence[jax.Device]:
 
 
 def keep_freed_memory() -> None:
-    """Or each step's buffers go back to the kernel, and are faulted in anew."""
+    """Tells glibc to keep freed memory, so that each step's buffers are not paged in anew."""
     if platform.libc_ver()[0] == "glibc":
         for option, value in (M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1):
             ctypes.CDLL(None).mallopt(option, value)

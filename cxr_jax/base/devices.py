@@ -1,4 +1,4 @@
-"""Data parallelism: batches are split over devices, and nearly all else is replicated.
+"""Splits batches over devices, and replicates nearly all else.
 
 Training spans every device of every host. Encoding and decoding need no exchange, so each host
 does its share of them on its own devices. Frozen weights that are too large for one device can be
@@ -18,15 +18,14 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from cxr_jax.base.addresses import bind_address, connect_cpus
 from cxr_jax.base.cpu import in_use
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.hosts import join_hosts  # noqa: F401
 
 PRECISIONS = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
 
 class Devices:
-    """Some devices, with the ways of laying an array over them."""
+    """A set of devices, with the ways of laying an array over them."""
 
     def __init__(self, devices: Sequence[jax.Device]) -> None:
         self.mesh = Mesh(np.array(devices), ("batch",))
@@ -34,7 +33,7 @@ class Devices:
         self.split = NamedSharding(self.mesh, PartitionSpec("batch"))
 
     def replicate(self, tree: PyTree) -> PyTree:
-        """What has been spread stays so."""
+        """Copies each array to every device, unless it has been spread over them."""
         return jax.tree.map(lambda x: x if _is_spread(x) else _place(x, self.replicated), tree)
 
     def spread(self, array: np.ndarray) -> jax.Array:
@@ -64,7 +63,7 @@ class Devices:
         return jax.jit(each)
 
     def split_rows(self, function: Callable[[PyTree, PyTree], PyTree]) -> Callable[..., PyTree]:
-        """`jit_rows` for a NumPy batch of any size, with NumPy results."""
+        """Returns `jit_rows` for a NumPy batch of any size, with NumPy results."""
         apart = self.jit_rows(function)
         # Devices that share weights must stay in step, even once their own texts have ended.
         together = jax.jit(without_tf32(function), out_shardings=self.split)
@@ -102,7 +101,7 @@ def local_devices() -> Devices:
 
 
 def paced(step: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """A jitted step that, on a CPU, is sent only once the step before it has ended.
+    """Returns a step that, on a CPU, is sent only once the step before it has ended.
 
     XLA's CPU devices share a few threads. A host that runs far ahead parks them on later steps,
     so that one device never joins the current all-reduce, and the process aborts.
@@ -119,51 +118,19 @@ def pad_rows(tree: PyTree, rows: int) -> PyTree:
     )
 
 
-def join_hosts() -> None:
-    """Joins a multi-host job, if the environment describes one (see docs/performance.md)."""
-    if "JAX_COORDINATOR_ADDRESS" not in os.environ:
-        return
-    options: dict[str, Any] = {}
-    if "JAX_NUM_PROCESSES" in os.environ:  # otherwise JAX asks Slurm, Open MPI or the cloud
-        count, index = (os.environ.get(f"JAX_{x}", "") for x in ("NUM_PROCESSES", "PROCESS_ID"))
-        if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
-            raise InputError(
-                f"JAX_NUM_PROCESSES is {count!r} and JAX_PROCESS_ID is {index!r}; give the number "
-                "of processes, and this one's index among them, counted from 0"
-            )
-        options = {
-            "num_processes": int(count),
-            "process_id": int(index),
-            "cluster_detection_method": "deactivate",
-        }
-    elif gpus := _gpus_of_a_lone_slurm_task():  # JAX would take only the first
-        options = {"local_device_ids": list(range(gpus))}
-    address = os.environ["JAX_COORDINATOR_ADDRESS"]
-    bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", bind_address(address))
-    jax.distributed.initialize(address, coordinator_bind_address=bind, **options)
-    connect_cpus(address)
-
-
-def _gpus_of_a_lone_slurm_task() -> int:
-    tasks, nodes = os.environ.get("SLURM_NTASKS"), os.environ.get("SLURM_STEP_NUM_NODES")
-    if not tasks or tasks != nodes or "JAX_LOCAL_DEVICE_IDS" in os.environ:
-        return 0
-    return int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
-
-
 def is_writer() -> bool:
-    """Whether this is the one process that writes the run folder."""
+    """Returns whether this is the one process that writes the run folder."""
     return jax.process_index() == 0
 
 
 def my_share(items: Sequence[Any]) -> Sequence[Any]:
-    """This host's stretch of some work."""
+    """Returns this host's stretch of some work."""
     hosts, host = jax.process_count(), jax.process_index()
     return items[len(items) * host // hosts : len(items) * (host + 1) // hosts]
 
 
 def gather_shares(rows: np.ndarray, total: int) -> np.ndarray:
-    """The results for all `total` items, from each host's results for `my_share` of them."""
+    """Returns the results for all `total` items, given this host's for `my_share` of them."""
     hosts = jax.process_count()
     if hosts == 1:
         return rows
@@ -175,7 +142,7 @@ def gather_shares(rows: np.ndarray, total: int) -> np.ndarray:
 
 
 def gather_lists(items: list[Any]) -> list[Any]:
-    """Every host's JSON values, one list after another."""
+    """Returns every host's JSON values, one list after another."""
     if jax.process_count() == 1:
         return items
     text = json.dumps(items).encode()
@@ -190,13 +157,11 @@ def wait_for_hosts(name: str) -> None:
 
 
 def resolve_precision(precision: str) -> str:
-    """`auto` is bfloat16 on NVIDIA GPUs with native support (Ampere and later), else float32."""
+    """Returns what `auto` means here: bfloat16 on NVIDIA GPUs from Ampere on, else float32."""
     if precision == "auto":
         # On ROCm, this is a name such as gfx90a.
         major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
         return "bfloat16" if major.isdecimal() and int(major) >= 8 else "float32"
-    if precision not in PRECISIONS:
-        raise InputError(f"precision is {precision!r}; choose auto, {' or '.join(PRECISIONS)}")
     return precision
 
 
@@ -205,7 +170,7 @@ def compute_dtype(precision: str) -> Any:
 
 
 def without_tf32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """For tracing. On recent GPUs, float32 products would otherwise be rounded to TF32."""
+    """Wraps a function for tracing, so that a GPU does not round its float32 products to TF32."""
 
     @functools.wraps(function)
     def call(*arguments: PyTree) -> PyTree:
@@ -217,7 +182,7 @@ def without_tf32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
 
 
 def takes_fast_paths() -> bool:
-    """They suit a CPU. CXR_JAX_FAST_PATHS=0 runs there what a GPU would."""
+    """Returns whether to use the forms that suit a CPU, which CXR_JAX_FAST_PATHS=0 turns off."""
     wanted = os.environ.get("CXR_JAX_FAST_PATHS") != "0"
     return wanted and jax.default_backend() == "cpu"
 

@@ -1,15 +1,15 @@
-"""The one error that users are meant to see."""
+"""Defines the one error that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """Something the user can put right. The message names the file or setting, and the cause."""
+    """A fault that the user can put right. Its message gives the cause, then what to do."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence for a message, with a space before it, or nothing."""
+    """Returns " Did you mean ...?" with the nearest choice, or nothing if none is near."""
     return "".join(
         f" Did you mean {near}?" for near in difflib.get_close_matches(word, list(choices), 1)
     )

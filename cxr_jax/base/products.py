@@ -1,4 +1,4 @@
-"""Matrix products in the forms for which XLA has its best CPU kernels. Elsewhere they are plain.
+"""Writes matrix products in the forms for which XLA has its best CPU kernels.
 
 Autodiff's form of a weight's gradient gets a kernel of half the speed. And XLA uses a CPU's
 bfloat16 instructions only for a float32 result: asked for bfloat16, it widens the operands.
@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
-    """`spec` names its output, and each of its letters is in two or three of the arrays."""
+    """Computes `jnp.einsum`, for a `spec` with an output and no letter in one array alone."""
     if jax.default_backend() == "cpu" and a.dtype == b.dtype:
         return _einsum(spec, a, b)
     return jnp.einsum(spec, a, b)

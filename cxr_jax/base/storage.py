@@ -1,4 +1,4 @@
-"""The shared cache, and writes that are whole or absent whenever the process dies."""
+"""Finds the shared cache, and writes files that are whole or absent if the process dies."""
 
 import contextlib
 import hashlib
@@ -16,7 +16,7 @@ from cxr_jax.base.errors import InputError
 
 
 def cache_dir(*parts: str) -> Path:
-    """A folder of the cache, created if need be."""
+    """Returns a folder of the cache, created if need be."""
     root = os.environ.get("CXR_JAX_CACHE") or platformdirs.user_cache_dir("cxr-jax")
     folder = Path(root).expanduser().absolute().joinpath(*parts)
     folder.mkdir(parents=True, exist_ok=True)
@@ -24,13 +24,13 @@ def cache_dir(*parts: str) -> Path:
 
 
 def fingerprint(*values: Any) -> str:
-    """A short, stable key for JSON-like values."""
+    """Returns a short, stable key for JSON-like values."""
     text = json.dumps(values, sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings under their dotted keys."""
+    """Yields nested settings under their dotted keys."""
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")

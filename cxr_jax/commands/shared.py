@@ -1,4 +1,4 @@
-"""Flags that several commands have."""
+"""Declares the flags that several commands have."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,7 +11,7 @@ DECODE_KEYS = "Change decoding with --config.decode.KEY=VALUE."
 
 
 def scoring_flags(add: AddFlag) -> None:
-    """Of `train` and `evaluate`."""
+    """Adds the flags by which `train` and `evaluate` choose a labeler and further scores."""
     add("--labeler", metavar="NAME", help="rules (default), chexbert or chexbert:FILE")
     add(
         "--scores",

@@ -1,1 +1,1 @@
-"""What a run or an export keeps on disk, and how older formats are read."""
+"""Writes and reads run folders and exports, in every format so far."""

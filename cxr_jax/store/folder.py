@@ -1,4 +1,4 @@
-"""What a run or an export keeps on disk. docs/run_folder.md describes the format."""
+"""Reads and writes the files of a run or an export, which docs/run_folder.md describes."""
 
 import contextlib
 import dataclasses
@@ -66,6 +66,8 @@ _STUDY_KEYS = {"id", "patient", "report", "labels", "images"}
 
 @dataclasses.dataclass(frozen=True)
 class RunFolder:
+    """A run or an export on disk. An export is a folder that exists and has not begun."""
+
     path: Path
 
     @property
@@ -82,7 +84,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system frees the lock of a process that dies."""
+        """Keeps other processes out of the folder. A process that dies loses its lock."""
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             if devices.is_writer():
@@ -90,14 +92,14 @@ class RunFolder:
                 lock.acquire()
                 clear_partials(self.path)
         except filelock.Timeout:
-            raise InputError(f"{self.path}: another process is using this run folder") from None
+            raise InputError(f"{self.path}: another process is using this run folder.") from None
         try:
             yield
         finally:
             lock.release()
 
     def check_resumable(self, config: ConfigDict) -> ConfigDict:
-        """The config to train with here. Refuses to mix two experiments, or to replace any file."""
+        """Returns the config to train with here, unless that would mix runs or replace a file."""
         if not self.has_begun:
             # A run that was stopped as it began has only its first files.
             for pattern in _LATER if self.exists else CONTENTS:
@@ -136,7 +138,7 @@ class RunFolder:
     def write_experiment(
         self, experiment: Experiment, config: ConfigDict | None = None, **more: Any
     ) -> None:
-        """config.json comes first: it is what makes the folder, and the other files, a run's."""
+        """Writes the config and the words. config.json comes first, since it marks a run."""
         header = {"format_version": formats.FORMAT_VERSION, "cxr_jax_version": __version__}
         header |= {"encoder_sha256": experiment.encoder.digest, "plugins": experiment.plugins}
         header |= {"findings": experiment.finding_names, "borrowed": experiment.borrowed_findings}
@@ -157,6 +159,7 @@ class RunFolder:
             write_json(self.path / "config.json", header)
 
     def header(self) -> dict[str, Any]:
+        """Reads config.json as it is stored."""
         if not self.exists:
             raise InputError(f"{self.path}: not a run folder (it has no config.json)")
         return formats.read_header(self.path / "config.json")
@@ -175,7 +178,7 @@ class RunFolder:
             raise InputError(f"{path}: {error}") from error
 
     def experiment(self, overrides: Mapping[str, str], allowed: Sequence[str]) -> Experiment:
-        """The stored experiment, with overrides of the keys that start as one of `allowed`."""
+        """Reads the experiment, with overrides of the keys that start as one of `allowed`."""
         if refused := [key for key in overrides if not key.startswith(tuple(allowed))]:
             raise InputError(
                 f"--config.{refused[0]}: fixed by training; "
@@ -224,18 +227,18 @@ class RunFolder:
         return self.path / MODEL_FILE
 
     def write_weights(self, weights: Weights, experiment: Experiment) -> None:
-        """The results of the model that this one replaces are set aside first."""
+        """Writes the model, once the results of the one that it replaces are set aside."""
         if self.model_file.exists():
             set_aside(self.path, file_sha256(self.model_file))
         write_model(self.model_file, weights, experiment)
 
     def weights(self, experiment: Experiment) -> Weights:
-        """Once they are known to be whole, and made for these pretrained weights."""
+        """Reads the weights, and checks that they are whole and suit the pretrained ones."""
         self.check_pretrained(experiment)
         return read_model(self.model_file, experiment)
 
     def metrics(self) -> dict[str, Any]:
-        """Empty unless they are those of the model that is here now."""
+        """Reads the scores, or returns none if they are not of the model that is here now."""
         file = self.path / "metrics.json"
         metrics = read_json(file) if file.exists() else {}
         if not isinstance(metrics, dict):
@@ -243,7 +246,7 @@ class RunFolder:
         return metrics if metrics and are_current(metrics, self.path) else {}
 
     def beat_blind_controls(self) -> bool | None:
-        """On findings, in the style that it writes. None if it is not known."""
+        """Returns whether the model's findings beat the blind controls, if that is known."""
         try:
             metrics = self.metrics()
             return beats_blind(metrics.get("careful", metrics)["paired"], "finding_f1")
@@ -255,11 +258,11 @@ class RunFolder:
         return self.path / "guards.safetensors"
 
     def guards(self) -> Guards | None:
-        """A model of format 1 has none."""
+        """Reads the guards. A model of format 1 has none."""
         return Guards.load(self.guards_file) if self.guards_file.exists() else None
 
     def _check_plugins(self) -> None:
-        """Says which plugin is missing, and never loads it: a run folder is data."""
+        """Names a plugin that is missing, and never loads it, since a run folder is data."""
         needed = self.header().get("plugins")
         for part, plugin in needed.items() if isinstance(needed, dict) else ():
             if part not in systems() | families():
@@ -269,6 +272,7 @@ class RunFolder:
                 )
 
     def check_pretrained(self, setup: Setup, decoder: bool = True) -> None:
+        """Refuses pretrained weights other than those that the model was trained with."""
         header, encoder, language_model = self.header(), setup.encoder, setup.language_model
         if (
             decoder

@@ -1,4 +1,4 @@
-"""Finds a run or an export: in a folder, in the package, or on the Hugging Face hub as hf://OWNER/NAME."""
+"""Finds a run or an export: in a folder, in the package, or on the Hugging Face hub."""
 
 import os
 import re
@@ -23,13 +23,14 @@ _FILES = (
 
 
 def local_folder(source: str | os.PathLike[str]) -> Path:
+    """Returns the folder of a path, of `builtin` or of hf://OWNER/NAME, which is downloaded."""
     name = os.fspath(source)
     if name == BUILTIN:
         return Path(__file__).parent / BUILTIN
     if not name.startswith("hf:/"):  # as a Path, it has lost one of its slashes
         return Path(name)
     if not (found := re.fullmatch(r"hf://?([\w.-]+/[\w.-]+)(?:@([\w.-]+))?/?", name)):
-        raise InputError(f"{name}: expected hf://OWNER/NAME, or hf://OWNER/NAME@REVISION")
+        raise InputError(f"{name}: is not a hub name. Write hf://OWNER/NAME[@REVISION].")
 
     import huggingface_hub as hub  # slow to import, and not needed with a folder
 

@@ -1,4 +1,4 @@
-"""An export names no path. Where it needs weights from a folder, this computer's cache knows it."""
+"""Keeps the paths of local weights out of an export, and in this computer's cache instead."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,21 +14,19 @@ LOCAL = "(a local folder)"
 
 
 def hide(config: ConfigDict, digest: str) -> dict[str, str]:
-    """Values for the settings that hold a path. `digest` is that of all pretrained tensors."""
+    """Returns stand-ins for the settings that hold a path. `digest` is the pretrained tensors'."""
     hidden = {}
     for key, value in flatten(config.to_dict()):
         parts = value.split(JOIN) if isinstance(value, str) else []
         if any(Path(part).is_absolute() for part in parts):
             write_json(_note(key, digest), value)
-            hidden[key] = JOIN.join(
-                LOCAL if "/" in x and Path(x).is_absolute() else x for x in parts
-            )
-            hidden[key] = hidden[key] if JOIN in config.encoder.name else LOCAL
+            each = (LOCAL if Path(part).is_absolute() else part for part in parts)
+            hidden[key] = JOIN.join(each) if JOIN in config.encoder.name else LOCAL
     return hidden
 
 
 def find(config: ConfigDict, header: Mapping[str, Any]) -> dict[str, str]:
-    """The hidden paths, if the export was made on this computer."""
+    """Returns the hidden paths, if the export was made on this computer."""
     keys = (key for key, value in flatten(config.to_dict()) if LOCAL in str(value))
     digest = f"{header.get('encoder_sha256')}{header.get(LANGUAGE_MODEL, '')}"
     notes = {key: _note(key, digest) for key in keys}

@@ -1,4 +1,4 @@
-"""Finds, among a model's words and sentences, those that could identify a patient."""
+"""Keeps a model from learning the rare words of private reports, which could be names."""
 
 import functools
 from collections import Counter, defaultdict
@@ -21,13 +21,13 @@ TITLES = frozenset({"dr", "drs", "doctor", "mr", "mrs", "ms", "prof", "professor
 
 
 def shared_words(reports: Sequence[tuple[str, str]], protocol: Protocol) -> set[str]:
-    """Of (patient, report) pairs, the words that are no one patient's."""
+    """Returns the words that several patients share, given (patient, report) pairs."""
     pairs = {(word, patient) for patient, report in reports for word in protocol.tokens(report)}
     return {word for word, n in Counter(word for word, _ in pairs).items() if n >= MIN_PATIENTS}
 
 
 def reports_to_learn(setup: Setup, studies: Sequence[Study]) -> list[str]:
-    """A language model can spell any word, so a user's rare ones are taken out of the text."""
+    """Returns the reports, less their rare private words if a language model could spell them."""
     if not (setup.language_model and setup.dataset.private):
         return [study.report for study in studies]
     safe = shared_words([(study.patient, study.report) for study in studies], setup.tokenizer)

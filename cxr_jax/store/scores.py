@@ -1,4 +1,4 @@
-"""Scores belong to the model that earned them, and are never shown for another."""
+"""Ties a run's scores to the model that earned them, so that they are never shown for another."""
 
 import itertools
 import json
@@ -20,7 +20,7 @@ RESULTS = (
 
 
 def are_current(metrics: Mapping[str, Any], run: Path) -> bool:
-    """Whether a metrics.json, of the run or from under its evaluations/, is of its model."""
+    """Returns whether a metrics.json, the run's own or one of its evaluations, is of its model."""
     if not (run / MODEL_FILE).exists():  # left out of a copy, so it cannot be another one
         return True
     if "model_sha256" in metrics:
@@ -42,7 +42,7 @@ def set_aside(folder: Path, model: str, patterns: Sequence[str] = RESULTS) -> No
 
 
 def read_history(run: Path) -> list[dict[str, Any]]:
-    """A record for each epoch. A run with no decoder has none."""
+    """Reads the record of each epoch. A run with no decoder has none."""
     path = run / "history.jsonl"
     try:
         return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []

@@ -19,6 +19,7 @@ from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import UNNAMED
 from cxr_jax.pipeline.part import Part
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.formats.hashes import public_patients, upgrade
 
 FILE = "seen.json"
 PATIENT_ROUNDS = 1000  # of PBKDF2, where a picture's key has one
@@ -56,6 +57,7 @@ class Seen(NamedTuple):
 
 
 def identities(*parts: Part) -> list[Identity]:
+    """Returns the patient and the pictures' keys of each study."""
     pairs = (pair for part in parts for pair in zip(part.studies, part.keys, strict=True))
     return [(study.patient, keys) for study, keys in pairs]
 
@@ -95,52 +97,39 @@ def read_seen(folder: RunFolder) -> list[Seen]:
 
 def publishable(source: RunFolder, also: Sequence[Seen] = ()) -> list[Seen]:
     """Returns the hashes that an export of `source` may hold: none of a private patient."""
-    lineage, header = _lineage(source), source.header()
-    if header["format_version"] < 4 and any(each.private for each in lineage):
+    lineage, public = _lineage(source), public_patients(source)
+    if source.header()["format_version"] < 4 and any(each.private for each in lineage):
         say(
-            f"{source.path}: was written by an earlier release, so its hashes are kept only where "
-            "they are known to be of a picture or of a public dataset's patient."
+            f"{source.path}: was written by an earlier release, so only the hashes that are known "
+            "to be of a picture or of a public dataset's patient are kept."
         )
-        if header["config"]["data"]["dataset"] == "iu_xray":
-            lineage = list(map(_with_public_patients, lineage))
-    return [each._replace(private=None) if each.private else each for each in (*also, *lineage)]
+    kept = []
+    for seen, candidates in [*((x, []) for x in also), *((x, public) for x in lineage)]:
+        if private := set(seen.private or ()):
+            found = private & {_hash(seen.salt, patient_key(x), PATIENT_ROUNDS) for x in candidates}
+            seen = Seen(seen.salt, sorted({*seen.hashes, *found}), None)
+        kept.append(seen)
+    return kept
 
 
-def _with_public_patients(seen: Seen) -> Seen:
-    """Finds the patients of IU X-Ray and ChestX-ray14 in a list of format 3, by trying each id."""
-    if not (private := set(seen.private or ())):
-        return seen
-    ids = [*(f"CXR{n}" for n in range(1, 4000)), *(f"nih-{n}" for n in range(1, 30806))]
-    found = private.intersection(_hash(seen.salt, patient_key(x), PATIENT_ROUNDS) for x in ids)
-    return Seen(seen.salt, sorted({*seen.hashes, *found}), sorted(private - found))
-
-
-def _lineage(folder: RunFolder, visited: Sequence[Path] = ()) -> list[Seen]:
-    """Reads seen.json. An earlier release's run is hashed anew from its split."""
-    file, header = folder.path / FILE, folder.header()
+def _lineage(folder: RunFolder) -> list[Seen]:
+    file, version = folder.path / FILE, folder.header()["format_version"]
     try:
-        stored = list(map(_record, read_json(file))) if file.exists() else []
-    except (AttributeError, KeyError, TypeError) as error:
+        records = read_json(file) if file.exists() else []
+        if version < 4:
+            records = upgrade(folder, records, _hash_split)
+        return [
+            Seen(str(x["salt"]), [*map(str, x["hashes"])], x["private"] and [*x["private"]])
+            for x in records
+        ]
+    except (KeyError, TypeError) as error:
         raise InputError(f"{file}: damaged ({error!r})") from error
-    if not folder.has_begun or (stored and header["format_version"] >= 4):
-        return stored
-    split, data = folder.split(), header["config"]["data"]
+
+
+def _hash_split(run: RunFolder) -> dict[str, Any]:
+    split, data = run.split(), run.header()["config"]["data"]
     studies = ((entry["patient"], entry["images"]) for entry in split["train"] + split["val"])
-    own = Seen.of(studies, source_kind(data["dataset"], data.get("source")))
-    if stored:  # the first record adds only the further sources to what the split says
-        return [own, *(stored if data.get("extra") else stored[1:])]
-    first = RunFolder(Path(header["config"]["train"].get("init_from") or folder.path))
-    if first.path in (folder.path, *visited):
-        return [own]
-    inherited = _lineage(first, [*visited, folder.path]) if first.exists else []
-    return [own, *(inherited or [Seen("", [], None)])]
-
-
-def _record(stored: dict[str, Any]) -> Seen:
-    salt, hashes = str(stored["salt"]), list(map(str, stored["hashes"]))
-    if "private" not in stored:  # format 3 has one list, in which any hash may be a patient's
-        return Seen(salt, [], hashes)
-    return Seen(salt, hashes, stored["private"] and list(map(str, stored["private"])))
+    return Seen.of(studies, source_kind(data["dataset"], data.get("source")))._asdict()
 
 
 def _names(study: Identity) -> list[tuple[str, int]]:

@@ -1,12 +1,13 @@
 """What can be checked of the GPU path without a GPU."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 import types
-from multiprocessing.pool import ThreadPool
 
 import jax
 import pytest
@@ -52,7 +53,9 @@ def test_the_next_item_is_begun_while_the_caller_has_this_one():
 
 def test_a_transformer_takes_one_cpu_device_and_its_encoder_two():
     script = """
+import functools
 import os
+import signal
 del os.environ["JAX_NUM_CPU_DEVICES"]
 from cxr_jax.base import cpu
 from cxr_jax.base import devices
@@ -75,8 +78,8 @@ assert counts("lm") == [2, 2, 2]
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=os.environ | ON_CPU, check=True)
 
 
+@pytest.mark.torch
 def test_the_gpu_check_runs_without_tensorflow(tmp_path, capsys, monkeypatch):
-    pytest.importorskip("peft", reason="needs the `torch` extra")
     (tmp_path / "tensorflow.py").write_text("raise ImportError")
     monkeypatch.syspath_prepend(tmp_path)  # which its processes inherit
     work = [name for name in gpu_check.WORK if name not in (gpu_check.CUDNN, "lm_decode_1")]
@@ -90,12 +93,29 @@ def test_the_gpu_check_runs_without_tensorflow(tmp_path, capsys, monkeypatch):
     assert "ms/step" in capsys.readouterr().out
 
 
-def test_the_gpu_check_goes_on_after_a_failure_and_stops_at_its_deadline(monkeypatch):
-    jobs = {"bad": lambda: 1 / 0, "good": lambda: {"float32": 0.0}, "slow": lambda: time.sleep(3)}
-    threads = types.SimpleNamespace(Pool=ThreadPool)
-    monkeypatch.setattr(gpu_check.multiprocessing, "get_context", lambda _: threads)
-    results = dict(gpu_check.until(time.monotonic() + 1, jobs, 1))
-    assert {name: gpu_check.verdict(x)[0] for name, x in results.items()} == {"bad": 0, "good": 1}
+def test_the_gpu_check_fails_when_a_worker_aborts_and_goes_on(monkeypatch, tmp_path):
+    jobs = {
+        "aborts": functools.partial(os._exit, 134),
+        "raises": functools.partial(int, "x"),
+        "good": functools.partial(dict, float32=0.0),
+    }
+    monkeypatch.setattr(gpu_check, "all_checks", lambda: jobs)
+    with pytest.raises(SystemExit, match=r"these failed.*: aborts, raises$"):
+        gpu_check.main([f"--output={tmp_path}", "--work"])
+    errors = read_json(tmp_path / "check.json")["errors"]
+    assert "BrokenProcessPool" in errors["aborts"]["failed"] and errors["good"] == {"float32": 0}
+
+
+def test_the_gpu_check_stops_at_its_deadline():
+    assert not list(gpu_check.until(time.monotonic() + 0.2, {"endless": signal.pause}, 1))
+
+
+def test_jax_leaves_a_gpus_memory_to_pytorch_unless_the_user_chooses():
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    program = [sys.executable, "-c", f"import os, cxr_jax; print(os.environ['{name}'])"]
+    unset = {key: value for key, value in os.environ.items() if key != name}
+    for environment, expected in (unset, "false"), (unset | {name: "true"}, "true"):
+        assert subprocess.check_output(program, env=environment, text=True).strip() == expected
 
 
 def test_the_profile_study_counts_each_turn_of_a_loop():

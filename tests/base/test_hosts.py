@@ -3,7 +3,7 @@
 import jax
 import pytest
 
-from cxr_jax.base import devices
+from cxr_jax.base import hosts
 from cxr_jax.base.errors import InputError
 
 
@@ -12,12 +12,12 @@ def join(monkeypatch):
     def options(address="localhost:1", **environment):
         for name, value in (environment | {"JAX_COORDINATOR_ADDRESS": address}).items():
             monkeypatch.setenv(name, str(value))
-        devices.join_hosts()
+        hosts.join_hosts()
         return asked
 
     asked = {}
     monkeypatch.setattr(jax.distributed, "initialize", lambda _, **options: asked.update(options))
-    monkeypatch.setattr(devices, "connect_cpus", lambda _: None)
+    monkeypatch.setattr(hosts, "connect_cpus", lambda _: None)
     return options
 
 
@@ -32,8 +32,9 @@ def test_the_coordinator_listens_on_an_ip_address_alone(join, address):
     assert join(address)["coordinator_bind_address"] == address
 
 
-def test_the_coordinator_does_not_trust_what_its_own_name_resolves_to(join):
+def test_the_coordinator_does_not_trust_what_its_own_name_resolves_to(join, capsys):
     assert join("host0:1234")["coordinator_bind_address"] == "[::]:1234"
+    assert "every interface" in capsys.readouterr().err
     asked = join("host0:1234", JAX_COORDINATOR_BIND_ADDRESS="192.0.2.1:1234")
     assert asked["coordinator_bind_address"] == "192.0.2.1:1234"
 

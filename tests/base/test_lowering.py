@@ -101,7 +101,7 @@ def test_the_classifier_and_the_locator():
     lower(against_cpu.classifier_outputs, weights, cells, batch)
 
 
-@pytest.mark.parametrize("name", families())
+@pytest.mark.parametrize("name", [name for name, x in families().items() if x.IN_JAX])
 def test_an_encoder(name):
     family = families()[name](weights="random", image_size=32)
 

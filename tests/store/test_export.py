@@ -15,7 +15,7 @@ from cxr_jax.data.datasets.phantom_drawing import draw_phantom
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.store.privacy import private_words
+from cxr_jax.store.formats.words import private_words
 from cxr_jax.store.seen import read_seen, were_seen
 from cxr_jax.text.vocabulary import Vocabulary
 

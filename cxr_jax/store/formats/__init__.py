@@ -1,4 +1,7 @@
-"""The versions of the stored format, and how an older one is read. Nothing is rewritten."""
+"""Reads the earlier stored formats as today's, in memory. No stored file is rewritten.
+
+This file has the version, the config and the encoder's identity. Each other part has its own file.
+"""
 
 import hashlib
 from collections.abc import Mapping
@@ -64,7 +67,7 @@ _HUB_VGG16_DIGESTS = {
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    """A config.json of any version so far."""
+    """Reads a config.json of any version so far."""
     header = read_json(path)
     if not (isinstance(header, dict) and "format_version" in header):
         raise InputError(f"{path}: not written by cxr-jax, since it has no format_version")
@@ -83,13 +86,13 @@ def check_version(version: Any, path: Path) -> None:
 
 
 def stored_settings(header: Mapping[str, Any]) -> dict[str, Any]:
-    """Flat, and never with a default of today."""
+    """Returns a stored config by dotted key, with the keys that were added since."""
     stored = dict(flatten(header["config"]))
     return ADDED_KEYS | _ADDED_FOR_SYSTEM.get(str(stored.get("system")), {}) | stored
 
 
 def encoder_identity(header: Mapping[str, Any]) -> str:
-    """The digest of the weights' tensors, or from version 1 the hash of a file that is unknown."""
+    """Returns the digest of the encoder's tensors or, failing that, version 1's file hash."""
     identity = str(header.get("encoder_sha256"))
     if header["format_version"] == 1 and identity == _HUB_VGG16:
         return _HUB_VGG16_DIGESTS[bool(header["config"]["encoder"]["fc7"])]
@@ -97,5 +100,5 @@ def encoder_identity(header: Mapping[str, Any]) -> str:
 
 
 def is_file_of(identity: str, file: Path, tensors: Mapping[str, Any]) -> bool:
-    """Whether version 1's hash is of this file, or of one that had only these tensors of it."""
+    """Returns whether version 1's hash is of this file, or of one with only these tensors."""
     return identity in (file_sha256(file), hashlib.sha256(save(dict(tensors))).hexdigest())

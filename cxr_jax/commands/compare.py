@@ -1,4 +1,4 @@
-"""The `compare` command."""
+"""The `compare` command, which puts several runs and files of predictions in one table."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +7,9 @@ from typing import Any
 from cxr_jax.base.errors import InputError
 from cxr_jax.commands.score import scoring_flags
 from cxr_jax.commands.shared import AddFlag, comma_separated
+from cxr_jax.reporting.compare import formats
+from cxr_jax.reporting.compare.comparison import compare_runs
+from cxr_jax.reporting.compare.validation import rank_on_validation
 
 
 def flags(add: AddFlag) -> None:
@@ -20,10 +23,6 @@ def flags(add: AddFlag) -> None:
 
 
 def run(*, runs: Sequence[Path], on: str, columns: list[str], format: str, **flags: Any) -> None:
-    from cxr_jax.reporting.compare import formats
-    from cxr_jax.reporting.compare.comparison import compare_runs
-    from cxr_jax.reporting.compare.validation import rank_on_validation
-
     if on == "val" and (flags["scores"] or flags["labeler"] != "rules"):
         raise InputError(
             "--scores and --labeler need reports to read, and a run keeps none for validation"

@@ -1,6 +1,7 @@
-"""`label`: the findings that each report of a table asserts."""
+"""The `label` command, which lists the findings that each report of a table asserts."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from cxr_jax.base.console import say, warn
@@ -12,13 +13,12 @@ from cxr_jax.evaluation.report_files import (
     all_of,
     check_id_column,
     read_report_file,
-    say_columns,
     section_of,
 )
 from cxr_jax.findings.labeler import Status
 from cxr_jax.findings.labelers import get_labeler
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
-from cxr_jax.text.language import is_english
+from cxr_jax.text.language import in_english
 from cxr_jax.text.sections import SECTIONS, has_headings
 
 FINDINGS = "groups, chexpert, or any findings joined by commas"
@@ -53,12 +53,13 @@ def run(
     names, reader = finding_names(findings), get_labeler(labeler)
     reports = read_report_file(file, "report", column=report_column, id_column=id_column)
     check_id_column(id_column, reports)
-    say_columns(reports, next(iter(reports.ids), None))
+    reports.say_columns(reports.id_column)
     texts = _texts(reports, section)
-    foreign = [id_ for id_, text in texts.items() if text and not is_english(text)]
-    if 2 * len(foreign) > len(texts):
+    is_english = dict(zip(texts, in_english(list(texts.values())), strict=True))
+    foreign = [id_ for id_, text in texts.items() if text and not is_english[id_]]
+    if not any(is_english.values()):
         raise InputError(
-            f"{file}: {len(foreign):,} of {len(texts):,} reports are not in English, the only "
+            f"{file}: most of its reports are not in English, the only "
             f"language that the labelers read; translate them first: {listing(foreign)}"
         )
     empty = [id_ for id_, text in texts.items() if not text]
@@ -78,7 +79,7 @@ def run(
 
 
 def _texts(reports: Reports, section: str | None) -> dict[str, str]:
-    """What is read of each report. That is never its indication or its history."""
+    """Returns what is read of each report, which is never its indication or its history."""
     rows = reports.rows
     if not section:
         texts = {
@@ -95,15 +96,15 @@ def _texts(reports: Reports, section: str | None) -> dict[str, str]:
     lacking = (id_ for id_, text in texts.items() if not text)
     if other := {id_: text for id_ in lacking if (text := all_of(rows[id_]))}:
         warn(
-            f"{reports.path}: {len(other):,} reports have no {section}, so their other section "
+            f"{reports.name}: {len(other):,} reports have no {section}, so their other section "
             f"is read: {listing(list(other))}"
         )
     return texts | other
 
 
-def finding_names(spec: str) -> tuple[str, ...]:
-    """The findings that --findings names: `groups`, `chexpert` or any others, joined by commas."""
-    given = filter(None, map(str.strip, spec.split(",")))
+def finding_names(spec: Sequence[str] | str) -> tuple[str, ...]:
+    """Returns the findings that --findings names: `groups`, `chexpert` or any others."""
+    given = filter(None, map(str.strip, spec.split(",") if isinstance(spec, str) else spec))
     names = tuple(dict.fromkeys(name for each in given for name in _SETS.get(each, (each,))))
     if not names:
         raise InputError("--findings is empty; give groups, chexpert, or names joined by commas")

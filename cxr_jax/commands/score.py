@@ -1,9 +1,10 @@
-"""`score`: evaluates anyone's predictions, with no model and without JAX."""
+"""The `score` command, which evaluates anyone's predictions with no model and without JAX."""
 
+import contextlib
 import json
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,37 +15,21 @@ from cxr_jax.commands.label import FINDINGS, finding_names, labeler_flag
 from cxr_jax.commands.shared import AddFlag, comma_separated
 from cxr_jax.data.datasets.registry import DATASETS, get_dataset
 from cxr_jax.data.splits import read_split_file
+from cxr_jax.evaluation import matching
 from cxr_jax.evaluation.controls import best_fixed_report, blind_controls
-from cxr_jax.evaluation.matching import AS_GIVEN, Matched, Split, is_of_a_run, match
+from cxr_jax.evaluation.matching import AS_GIVEN, Matched, Split, is_of_a_run
+from cxr_jax.evaluation.measures import MEASURES, OF_FINDINGS, Measure, text_table
 from cxr_jax.evaluation.named_scores import check_scores
-from cxr_jax.evaluation.report_files import (
-    check_id_column,
-    headed_section,
-    read_report_file,
-    section_of,
-)
+from cxr_jax.evaluation.report_files import Reports, Role, read_report_file, reports_of
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.signature import signature
-from cxr_jax.evaluation.verdict import verdict
 from cxr_jax.findings.labelers import get_labeler
-from cxr_jax.reporting.compare.headings import (
-    CHEXBERT_SCORES,
-    HEADINGS,
-    OF_FINDINGS,
-    SECTION_SCORES,
-    format_score,
-)
-from cxr_jax.text.language import is_english
-from cxr_jax.text.protocols import Protocol
-from cxr_jax.text.sections import SECTIONS
+from cxr_jax.text.sections import SECTIONS, has_headings, one_section
 from cxr_jax.text.vocabulary import Vocabulary
 
+Texts = Iterable[str] | Mapping[Any, str] | Path | str  # a lone string is a file's path
+
 FEW_FOR_CIDER = 100
-_WIDTH = 80
-_SHOWN = (
-    *("bleu_1", "bleu_4", "rouge_l", "cider", "finding_f1", "finding_f1_5", *CHEXBERT_SCORES),
-    *("abnormal_as_normal", "normal_as_abnormal", "distinct", *SECTION_SCORES),
-)
 
 
 def flags(add: AddFlag) -> None:
@@ -63,7 +48,7 @@ def flags(add: AddFlag) -> None:
 
 
 def scoring_flags(add: AddFlag) -> None:
-    """Those that `compare` has too."""
+    """Adds the flags that `compare` has too."""
     labeler_flag(add)
     more = "further scores joined by commas, such as meteor,bertscore,radgraph"
     add("--scores", type=comma_separated, default=[], metavar="NAMES", help=more)
@@ -71,61 +56,85 @@ def scoring_flags(add: AddFlag) -> None:
     add("--id_column", metavar="NAME", help="default: chosen by its heading")
 
 
-def run(
+def run(*, format: str | None, **options: Any) -> None:
+    result = score(**options)
+    if format == "table" or (format is None and sys.stdout.isatty()):
+        print(_table(result))
+    else:
+        print(json.dumps(result, indent=1))
+        say(result["verdict"])
+
+
+def score(
+    predictions: Texts,
+    references: Texts,
     *,
-    predictions: Path,
-    references: Path,
-    protocol: str,
-    split_file: Path | None,
-    on: str,
-    dataset: str | None,
-    findings: str | None,
-    labeler: str,
-    scores: Sequence[str],
-    meteor: bool,
-    section: str | None,
-    prediction_column: str | None,
-    reference_column: str | None,
-    id_column: str | None,
-    format: str | None,
-) -> None:
-    scores = [*scores, "meteor"] if meteor else scores
-    run = _results_beside(split_file or references)
-    own_dataset = run.get("dataset") if run.get("dataset") in DATASETS else "iu_xray"
-    source = get_dataset(dataset or str(own_dataset))
-    rules = source.protocol(protocol)
-    if rules.name == "r2gen" and not split_file:
-        raise InputError(
-            "the r2gen protocol turns words that are rare in training into <unk>, so it needs "
-            "--split_file: an annotation.json, or a run's split.json"
-        )
+    protocol: str = "report",
+    split_file: Path | str | None = None,
+    on: str = "test",
+    dataset: str | None = None,
+    findings: Sequence[str] | str | None = None,
+    labeler: str = "rules",
+    scores: Sequence[str] | str = (),
+    meteor: bool = False,
+    section: str | None = None,
+    prediction_column: str | None = None,
+    reference_column: str | None = None,
+    id_column: str | None = None,
+) -> dict[str, Any]:
+    """Scores predictions against references, and returns what `score --format=json` prints.
+
+    Each is a list of texts, {id: text} or the path of a file. The options are the command's flags.
+    Raises InputError on whatever the command would refuse.
+    """
+    for name, value, choices in (
+        ("on", on, ("test", "val")),
+        ("section", section or "both", SECTIONS),
+    ):
+        if value not in choices:
+            raise InputError(f"{name} cannot be {value!r}; choose from {', '.join(choices)}")
+    scores = [
+        *(comma_separated(scores) if isinstance(scores, str) else scores),
+        *["meteor"] * meteor,
+    ]
+    file = Path(references) if isinstance(references, Path | str) else None
+    run = _results_beside(Path(split_file) if split_file else file)
+    source = get_dataset(
+        dataset or (run["dataset"] if run.get("dataset") in DATASETS else "iu_xray")
+    )
+    rules, reader = source.protocol(protocol), get_labeler(labeler)
     names = source.finding_names if dataset else run.get("finding_names", source.finding_names)
     names = finding_names(findings) if findings else names
-    reader = get_labeler(labeler)
     check_scores(scores)
 
-    split = read_split_file(split_file) if split_file else None
-    written = read_report_file(
-        predictions, "prediction", column=prediction_column, id_column=id_column
+    split = read_split_file(Path(split_file)) if split_file else {}
+    written = _read(predictions, "prediction", prediction_column, id_column)
+    true = _read(references, "reference", reference_column, id_column)
+    usual = run.get("signature", {}).get("section") if is_of_a_run(true.others) else None
+    parts = split or _own_split(file)
+    matched = matching.match(
+        written, true, parts, section=section, usual_section=usual, id_column=id_column, on=on
     )
-    true = read_report_file(references, "reference", column=reference_column, id_column=id_column)
-    check_id_column(id_column, written, true)
-    usual_section = run.get("signature", {}).get("section") if is_of_a_run(true.headings) else None
-    matched = match(written, true, split, section=section, usual_section=usual_section, on=on)
-    pairs = matched.pairs
-    if not findings and any(pair.labels and pair.labels.keys().isdisjoint(names) for pair in pairs):
+    for reports, column in (written, prediction_column), (true, reference_column):
+        if not column:
+            matching.check_columns(matched, reports)
+    labels = [facts.labels for facts in matched.facts]
+    if not findings and any(each and each.keys().isdisjoint(names) for each in labels):
         raise InputError(
             f"the studies' labels are not those of {source.name}; set --dataset or --findings"
         )
 
-    training = _training_reports(split, split_file, section, matched) if split else []
+    training = _training_reports(split, section, matched.section)
     if rules.name == "r2gen" and not training:
-        raise InputError(f'{split_file}: "train" must list studies that each have a "report"')
+        raise InputError(
+            "the r2gen protocol turns words that are rare in training into <unk>, so it needs "
+            "--split_file with training reports: an annotation.json, or a run's split.json"
+        )
     vocabulary = Vocabulary.build(map(rules.tokens, training), rules.min_count)
-    texts, patients = [pair.prediction for pair in pairs], [pair.patient or "" for pair in pairs]
+    texts, patients = matched.predictions, [facts.patient for facts in matched.facts]
     scorer = Scorer(
-        [pair.reference for pair in pairs],
-        [pair.labels for pair in pairs],
+        matched.references,
+        labels,
         rules,
         vocabulary,
         names,
@@ -134,101 +143,95 @@ def run(
         scores=scores,
         section=matched.section,
     )
-    _warn_of_weak_scores(texts, scorer, rules)
+    _warn_of_weak_scores(matched, scorer)
     fixed = best_fixed_report(training, rules, vocabulary) if training else None
     result = scorer.evaluate(texts, blind_controls(texts, scorer.names, fixed, patients))
-    if not _is_mostly_english(scorer.reports):
-        warn(f"{references}: most reports are not in English, so only their wording is scored")
+    if scorer.truth_source == "none":
+        warn("no study's findings are known, so only their wording is scored")
         result = _without_findings(result)
-        result["verdict"] = verdict(result["test"], result["controls"], result["paired"])
-    elif not any(scorer.truth):
-        warn("no reference has a finding that the labeler knows, so the finding scores are 0")
     result = result.pop("test") | result | {"withheld": matched.withheld}
     result["left_out"] = matched.left_out
     result["signature"] = signature(
         rules,
         matched.section,
-        [pair.id for pair in pairs],
+        matched.ids,
         {},
-        dataset=dataset or run.get("dataset") or references.name,
+        dataset=dataset or run.get("dataset") or (file.name if file else "unknown"),
         truth=scorer.truth_source,
         labeler=reader,
     )
-    if format == "table" or (format is None and sys.stdout.isatty()):
-        print(_table(result))
-    else:
-        print(json.dumps(result, indent=1))
-        say(result["verdict"])
+    return result
 
 
-def _results_beside(file: Path) -> Mapping[str, Any]:
-    """For a run's split.json, its metrics, which name its dataset, findings and section."""
-    path = file.with_name("metrics.json") if file.name == "split.json" else None
+def _read(given: Texts, role: Role, column: str | None, id_column: str | None) -> Reports:
+    if isinstance(given, Path | str):
+        return read_report_file(Path(given), role, column=column, id_column=id_column)
+    return reports_of(given, role)
+
+
+def _results_beside(file: Path | None) -> Mapping[str, Any]:
+    """Returns the metrics beside a run's split.json, which name its dataset and findings."""
+    path = file.with_name("metrics.json") if file and file.name == "split.json" else None
     metrics = read_json(path) if path and path.is_file() else None
     return metrics if isinstance(metrics, dict) and "format_version" in metrics else {}
 
 
-def _training_reports(
-    split: Split, file: Path | None, chosen: str | None, matched: Matched
-) -> list[str]:
-    """Cut as the references were. A split that only lists ids has none."""
-    entries = [entry for entry in split["train"] if "report" in entry]
-    if not all(isinstance(entry["report"], str) for entry in entries):
-        raise InputError(f'{file}: each "report" under "train" must be one piece of text')
-    rows = [{"report": entry["report"]} for entry in entries]
-    if chosen:
-        texts = [section_of(row, chosen) for row in rows]
-    elif matched.section == AS_GIVEN or (entries and is_of_a_run(entries[0])):
-        texts = [row["report"] for row in rows]
-    else:
-        texts = [headed_section(row, matched.section) for row in rows]
+def _own_split(references: Path | None) -> Split:
+    """Returns the parts that a file of references has, if any."""
+    with contextlib.suppress(InputError):  # it has been read as a table, so it merely has no parts
+        if references and references.suffix.lower() == ".json":
+            return read_split_file(references)
+    return {}
+
+
+def _training_reports(split: Split, chosen: str | None, section: str) -> list[str]:
+    """Returns the split's training reports, cut as the references were."""
+    entries = [entry for entry in split.get("train", ()) if "report" in entry]
+    texts = [entry["report"] for entry in entries]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError('--split_file: each "report" under "train" must be one piece of text')
+    if chosen or not (section == AS_GIVEN or any(map(is_of_a_run, entries))):
+        texts = [one_section(x, section) if chosen or has_headings(x) else x for x in texts]
     return list(filter(None, texts))
 
 
-def _warn_of_weak_scores(texts: Sequence[str], scorer: Scorer, protocol: Protocol) -> None:
+def _warn_of_weak_scores(matched: Matched, scorer: Scorer) -> None:
+    texts, protocol, same = matched.predictions, scorer.protocol, matching.copies(matched)
+    if 2 * same > len(texts):  # a few normal reports do match word for word
+        warn(f"{same:,} of {len(texts):,} predictions equal their references; check the files")
     if len(texts) < FEW_FOR_CIDER and scorer.has_reports:
         warn(
             f"CIDEr weighs words by their rarity among the references, so it means nothing on "
             f"so few ({len(texts)})"
         )
-    # Only a protocol that scores one sentence makes several targets of a report.
-    by_sentence = len(protocol.targets("One. Two.")) > 1
-    if by_sentence and (several := sum(len(protocol.targets(text)) > 1 for text in texts)):
+    if protocol.name == "paper" and (several := sum(len(protocol.targets(x)) > 1 for x in texts)):
         warn(
-            f"the {protocol.name} protocol expects one sentence; {several:,} predictions have "
-            f"more, and each is scored as one long sentence"
+            f"the paper protocol expects one sentence; {several:,} predictions have more, and "
+            "each is scored as one long sentence"
         )
-
-
-def _is_mostly_english(reports: Sequence[str]) -> bool:
-    sample = list(filter(None, reports[:: 1 + len(reports) // 1000]))
-    return 2 * sum(map(is_english, sample)) >= len(sample)
+    if scorer.truth_source != "none" and not any(scorer.truth):
+        warn("no reference has a finding that the labeler knows, so the finding scores are 0")
 
 
 def _without_findings(result: dict[str, Any]) -> dict[str, Any]:
-    """Without the scores that a labeler has a part in, at any depth."""
+    """Drops the scores that a labeler has a part in, at any depth."""
     return {
         key: _without_findings(value) if isinstance(value, dict) else value
         for key, value in result.items()
-        if not key.startswith((*OF_FINDINGS, "contradiction_share"))
+        if not key.startswith(OF_FINDINGS)
     }
 
 
 def _table(result: Mapping[str, Any]) -> str:
-    controls, labels = (
-        result["controls"],
-        HEADINGS | SECTION_SCORES | result.get("custom_scores", {}),
-    )
-    rows = [["", "Predictions", "95% interval", *map(str.capitalize, controls)]]
-    for key in filter(result.__contains__, (*_SHOWN, *result.get("custom_scores", ()))):
-        interval = " to ".join(format_score(key, end) for end in result["intervals"].get(key, ()))
-        beside = [format_score(key, control[key]) for control in controls.values()]
-        rows.append([labels[key], format_score(key, result[key]), interval, *beside])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        for label, *cells in rows
-    ]
+    """Lays out the headline scores beside the controls, with the verdict and the signature."""
+    groups = {"Wording": (), **MEASURES}  # BLEU first
+    shown = [x for group in groups.values() for x in group if x.is_headline and x.key in result]
+    shown += [Measure(key, label) for key, label in result.get("custom_scores", {}).items()]
+    rows = [["", "Model", "95% interval", *map(str.capitalize, result["controls"])]]
+    for each in shown:
+        interval = " to ".join(map(each.format, result["intervals"].get(each.key, ())))
+        beside = [each.format(control[each.key]) for control in result["controls"].values()]
+        rows.append([each.label, each.format(result[each.key]), interval, *beside])
     counts = {
         "studies": result["studies"],
         "withheld and scored as empty": result["withheld"],
@@ -237,5 +240,5 @@ def _table(result: Mapping[str, Any]) -> str:
     }
     opening = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) + "."
     closing = result["verdict"], result["signature"]["text"], "For every score, add --format=json."
-    opening, *notes = (textwrap.fill(text, _WIDTH) for text in (opening, *closing))
-    return "\n\n".join([opening, "\n".join(lines), *notes])
+    opening, *notes = (textwrap.fill(text, 80) for text in (opening, *closing))
+    return "\n\n".join([opening, text_table(rows), *notes])

@@ -1,4 +1,4 @@
-"""Scores that are a function of predictions and references. See docs/plugins.md to add one."""
+"""Runs scores that are a function of predictions and references. See docs/plugins.md."""
 
 import dataclasses
 import inspect
@@ -18,6 +18,8 @@ Values = dict[str, np.ndarray]  # a lone value has the key ""
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CustomScore:
+    """A score that is asked for by name, or that a plugin adds."""
+
     name: str
     label: str
     function: Callable[[list[str], list[str]], Any]
@@ -25,21 +27,26 @@ class CustomScore:
     pool: Callable[[Any], Any] | None = None  # from the sums of what `function` gives, to scores
     on_tokens: bool = False  # whether it reads the protocol's tokens in place of ordinary text
 
-    def compute(self, predictions: Sequence[Any], references: Sequence[Any]) -> Values:
-        """A row for each study, or numbers for the corpus."""
+    def compute(
+        self, predictions: Sequence[Any], references: Sequence[Any], allow_nan: bool = False
+    ) -> Values:
+        """Returns a row for each study, or numbers for the corpus."""
         values = self._call(self.function, list(predictions), list(references))
         shape = (len(predictions),) if self.per_study else ()
-        if not values or not all(
-            np.isfinite(each).all() and (each.shape[:1] if self.pool else each.shape) == shape
-            for each in values.values()
-        ):
+        if {each.shape[:1] if self.pool else each.shape for each in values.values()} != {shape}:
             what = "finite counts" if self.pool else "one finite number"
             whose = "each study" if self.per_study else "the corpus"
             raise InputError(f"the score {self.name} must give {what} for {whose}")
+        lacking = max(np.sum(~np.isfinite(each)) for each in values.values())
+        if lacking and not allow_nan:
+            raise InputError(
+                f"the score {self.name} gave {lacking:,} values that are NaN or infinite. A mean "
+                "of the others would not compare with any other model's, so score without it."
+            )
         return values
 
     def pooled(self, sums: Values, studies: np.ndarray) -> Values:
-        """The scores of what `compute` gave, summed over `studies`, which may have any axes."""
+        """Returns the scores of what `compute` gave, summed over `studies`, which may have axes."""
         if not self.pool:
             return {key: each / np.maximum(studies, 1e-9) for key, each in sums.items()}
         rows = []
@@ -52,7 +59,7 @@ class CustomScore:
         return {key: np.reshape([row[key] for row in rows], studies.shape) for key in rows[0]}
 
     def name_of(self, key: str) -> str:
-        """One of its values, as results name it."""
+        """Returns the key that one of its values has in results."""
         return key if key.startswith(self.name) else f"{self.name}_{key}".removesuffix("_")
 
     def label_of(self, name: str) -> str:
@@ -76,7 +83,7 @@ class CustomScore:
 
 
 def _place(error: Exception, function: Callable[..., Any]) -> str:
-    """The last line that ran in the function's own file, and not in a library that it called."""
+    """Returns the last line that ran in the function's own file, and not in a library."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
     code = getattr(inspect.unwrap(function), "__code__", None)
     own = [frame for frame in frames if code and frame.filename == code.co_filename] or frames[:1]
@@ -111,12 +118,13 @@ def register_score(
 
 
 def custom_scores() -> list[CustomScore]:
+    """Returns the scores that plugins have registered."""
     plugins.load_installed()
     return list(_SCORES.values())
 
 
 def ordinary(text: str) -> str:
-    """Text in sentence case with ordinary spacing, whether it came as a report or as tokens.
+    """Returns the text in sentence case with ordinary spacing, even if it came as tokens.
 
     No word or mark is added or dropped, so a model that ignores case reads it as it was.
     """

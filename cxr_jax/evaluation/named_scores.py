@@ -1,4 +1,4 @@
-"""The scores that are computed only when asked for by name."""
+"""Finds the scores that are computed only when asked for by name."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ def check_scores(names: Iterable[str]) -> None:
 
 
 def chosen_scores(names: Iterable[str]) -> list[CustomScore]:
-    """The named scores, ready to run, and then every plugin's."""
+    """Returns the named scores, ready to run, and then every plugin's."""
     plugged = {score.name: score for score in custom_scores()}
     wanted = [name for name in dict.fromkeys(names) if name not in plugged]
     for name in wanted:

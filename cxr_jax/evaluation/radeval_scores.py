@@ -1,4 +1,4 @@
-"""The scores of the RadEval package, which computes them."""
+"""Computes the field's model-based scores through the RadEval package."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import importlib.abc
 import importlib.util
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -20,6 +20,7 @@ LABELS = {
     "bertscore": "BERTScore",
     "radgraph": "RadGraph",
     "radcliq": "1/RadCliQ",
+    "negated_radcliq": "Negated RadCliQ",
     "ratescore": "RaTEScore",
     "green": "GREEN",
     "crimson": "CRIMSON",
@@ -33,16 +34,27 @@ LABELS = {
 
 def load(name: str) -> CustomScore:
     """Loads the score's model, which is downloaded the first time."""
-    _evaluator(name)
-    score = functools.partial(_per_study, name)
-    if name == "radcliq":  # an error, which RadEval and ReXrank quote as one over its mean
-        return CustomScore(
-            name=name,
-            label=LABELS[name],
-            function=lambda ours, theirs: score(ours, theirs) | {"studies": np.ones(len(ours))},
-            pool=lambda sums: {"v1": sums["studies"] / sums["radcliq_v1"]},
+    own = name.removeprefix("negated_")
+    _evaluator(own)
+    score = functools.partial(_per_study, own)
+    if own != "radcliq":
+        return CustomScore(name=name, label=LABELS[name], function=score)
+    return CustomScore(
+        name=name,
+        label=LABELS[name],
+        function=lambda ours, theirs: score(ours, theirs) | {"studies": np.ones(len(ours))},
+        pool=_inverse if name == own else lambda sums: -sums["radcliq_v1"] / sums["studies"],
+    )
+
+
+def _inverse(sums: Mapping[str, float]) -> dict[str, float]:
+    """Returns one over RadCliQ's mean error, as RadEval and ReXrank quote it."""
+    if sums["radcliq_v1"] <= 0:
+        raise InputError(
+            "RadCliQ's mean error is 0 or below for some of these reports, where its inverse "
+            "changes sign and means nothing; ask for negated_radcliq instead"
         )
-    return CustomScore(name=name, label=LABELS[name], function=score)
+    return {"v1": sums["studies"] / sums["radcliq_v1"]}
 
 
 @functools.cache
@@ -58,9 +70,11 @@ def _evaluator(name: str) -> Any:
 
 def _per_study(name: str, predictions: list[str], references: list[str]) -> dict[str, np.ndarray]:
     pairs = list(zip(predictions, references, strict=True))
-    places = {pair: place for place, pair in enumerate(dict.fromkeys(pairs))}
+    # RadCliQ weighs words by their rarity among the references of one call, so it needs them all.
+    scored = pairs if name == "radcliq" else list(dict.fromkeys(pairs))
+    places = {pair: place for place, pair in enumerate(scored)}
     with _running(f"compute {name}"):
-        values = _evaluator(name)(hyps=[p[0] for p in places], refs=[p[1] for p in places])
+        values = _evaluator(name)(hyps=[p[0] for p in scored], refs=[p[1] for p in scored])
     rows = [places[pair] for pair in pairs]
     # SRR-BERT's values keep the name of RadEval's weighted means, which they do not add up to.
     return {key.replace("weighted", "sample"): np.array(x)[rows] for key, x in values.items()}
@@ -68,7 +82,7 @@ def _per_study(name: str, predictions: list[str], references: list[str]) -> dict
 
 @contextlib.contextmanager
 def _running(task: str) -> Iterator[None]:
-    """RadEval prints to stdout, which is for results, and turns off all warnings for good."""
+    """Keeps RadEval from printing to stdout or silencing warnings, and explains its errors."""
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             yield
@@ -78,7 +92,7 @@ def _running(task: str) -> Iterator[None]:
 
 
 class _FormerName(importlib.abc.Loader):
-    """In radeval 2.2.1, RadGraph's code imports its own package as `RadEval`, which fails."""
+    """Answers imports of `RadEval`, the name by which radeval 2.2.1's RadGraph imports itself."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name.partition(".")[0] != "RadEval":

@@ -1,9 +1,11 @@
-"""A report as plain text, whether it came from HL7, a web page, a chat model, RTF or a PDF."""
+"""Turns a report into plain text, whether it came from HL7, HTML, RTF, a PDF or a chat model."""
 
 import html
 import re
 import unicodedata
 from collections.abc import Callable
+
+from cxr_jax.base.errors import InputError
 
 _Rule = tuple[re.Pattern[str], Callable[[re.Match[str]], str]]
 
@@ -56,16 +58,52 @@ _RULES = (
 )
 _MAY_HAVE_MARKUP = re.compile(r"[\\~^&<*#|`\v\f\r\x80-\U0010ffff]|__|_x|-\n|\A\[")
 
+_THOUGHT = r"(?:think(?:ing)?|thoughts?|reasoning|scratchpad)"
+# A model's report follows the last of these marks, which no radiologist types.
+_BEFORE_REPORT = re.compile(
+    rf"</{_THOUGHT}>|\[/{_THOUGHT}\]|◁/think▷|<unused95>|<\|end_of_thought\|>|<answer>|\[/INST\]"
+    r"|<\|channel\|>final<\|message\|>|assistantfinal|<\|assistant\|>|<\|im_start\|>assistant"
+    r"|<start_of_turn>model|<\|start_header_id\|>assistant<\|end_header_id\|>",
+    re.IGNORECASE,
+)
+_OPEN_THOUGHT = re.compile(
+    rf"<{_THOUGHT}>|\[{_THOUGHT}\]|◁think▷|<unused94>|<\|begin_of_thought\|>|<\|channel\|>analysis"
+    r"|\A\s*(?:#+ ?thinking|thought)[ \t]*\n",
+    re.IGNORECASE,
+)
+_NAMES = r"(?:s|[bes]os|start|end|stop|pad|null|cls|sep|answer|(?:start|end)_?seq|end_of_turn)"
+# <unk> is not among them: it stands for a word, and the r2gen protocol scores it.
+_FRAME = re.compile(
+    rf"(?: ?(?:</?{_NAMES}>|\[{_NAMES}\]|<\|\w+\|>|\b(?:(?:start|end)_?seq|[bes]os_token)\b))+ ?",
+    re.IGNORECASE,
+)
+
 
 def plain_text(report: str) -> str:
-    """Without markup, and with real line breaks. A report that is plain already is unchanged."""
+    """Returns the report without markup, and with real line breaks. Plain text is unchanged."""
     for pattern, replace in _rules(report):
         report = pattern.sub(replace, report)
     return report
 
 
+def without_thoughts(output: str) -> str:
+    """Returns what a model wrote after its thought trace, or after the prompt that it echoed."""
+    report = _BEFORE_REPORT.split(output)[-1]
+    if _OPEN_THOUGHT.search(report):
+        raise InputError(
+            "a thought trace begins and has no end mark, so the report cannot be told from it; "
+            "keep only the report, or let the model write for longer"
+        )
+    return report
+
+
+def without_frame(text: str) -> str:
+    """Returns the text without the tokens that frame a sequence, such as startseq and </s>."""
+    return _FRAME.sub(" ", text).strip()
+
+
 def origins(report: str) -> list[int]:
-    """For each character of `plain_text(report)`, where it stands in `report`."""
+    """Returns where each character of `plain_text(report)` stands in `report`."""
     places = list(range(len(report)))
     for pattern, replace in _rules(report):
         moved, done = [], 0

@@ -1,11 +1,13 @@
-"""What self-critical training rewards: a weighted sum of scores, each of one study's text."""
+"""Computes the reward of self-critical training: a weighted sum of scores of one study's text."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
+from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.evaluation.custom_scores import custom_scores, ordinary
 from cxr_jax.evaluation.named_scores import NAMES, chosen_scores
@@ -22,7 +24,7 @@ BUILT_IN = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "rouge_l", "cider", "finding
 
 
 def parse_rewards(setting: str) -> dict[str, float]:
-    """As in `rouge_l,radgraph_partial=2`. It refuses a score that could not be computed."""
+    """Returns the weights in a setting such as `rouge_l,radgraph_partial=2`, or refuses it."""
     weights = {}
     for item in filter(str.strip, setting.split(",")):
         name, _, weight = map(str.strip, item.partition("="))
@@ -38,6 +40,8 @@ def parse_rewards(setting: str) -> dict[str, float]:
 
 
 class Reward:
+    """Rewards texts, each against the training report of its study."""
+
     def __init__(
         self,
         weights: Mapping[str, float],
@@ -69,16 +73,16 @@ class Reward:
         def compute(texts: Sequence[str], studies: Sequence[int]) -> np.ndarray:
             if score.on_tokens:
                 ours = list(map(self.protocol.candidate, texts))
-                rows = score.compute(ours, [self.references[study] for study in studies])
+                rows = score.compute(ours, [self.references[x] for x in studies], allow_nan=True)
             else:
                 theirs = [ordinary(self.reports[study]) for study in studies]
-                rows = score.compute(list(map(ordinary, texts)), theirs)
+                rows = score.compute(list(map(ordinary, texts)), theirs, allow_nan=True)
             values = {
                 score.name_of(k): x for k, x in score.pooled(rows, np.ones(len(texts))).items()
             }
             if name not in values and (name != family or len(values) > 1):
                 raise InputError(f"train.rewards: for {name}, name one of {', '.join(values)}")
-            return np.nan_to_num(values.get(name, next(iter(values.values()))))
+            return _where_known(name, values.get(name, next(iter(values.values()))), studies)
 
         return compute
 
@@ -92,9 +96,38 @@ class Reward:
         return self.cider.score(*pair) if name == "cider" else rouge_l(*pair)
 
 
+def _where_known(name: str, values: np.ndarray, studies: Sequence[int]) -> np.ndarray:
+    """Gives all of a study's texts the same reward if the score has no value for one of them.
+
+    Texts learn from their differences within a study, so this score then teaches it nothing.
+    """
+    unknown = ~np.isfinite(values)
+    if unknown.all():
+        raise InputError(
+            f"train.rewards: {name} has no value (NaN) for any text of a batch; choose another"
+        )
+    if unknown.any():
+        _warn_of_nan(name)
+    return np.where(np.isin(studies, np.compress(unknown, studies)), 0.0, values)
+
+
+@functools.cache
+def _warn_of_nan(name: str) -> None:
+    warn(
+        f"train.rewards: {name} has no value for some texts, so it skips their studies in that step"
+    )
+
+
 def _family(name: str) -> str:
-    """The score that gives this value, as `radgraph` gives `radgraph_partial`."""
-    known = [*NAMES, *(score.name for score in custom_scores() if score.per_study)]
+    """Returns the score that gives this value, as `radgraph` gives `radgraph_partial`."""
+    if name.removeprefix("negated_").startswith("radcliq"):
+        raise InputError(
+            f"train.rewards: {name} cannot be a reward, since it weighs words by their rarity in "
+            "each batch, and its inverse changes sign. Use its parts, such as radgraph_radcliq, "
+            "bertscore and bleu_2."
+        )
+    named = [each for each in NAMES if each.removeprefix("negated_") != "radcliq"]
+    known = [*named, *(score.name for score in custom_scores() if score.per_study)]
     if found := [each for each in known if f"{name}_".startswith(f"{each}_")]:
         return max(found, key=len)
     raise InputError(

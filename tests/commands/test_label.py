@@ -57,6 +57,17 @@ def test_any_findings_can_be_named(reports, capsys):
     assert capsys.readouterr().out.startswith("id,findings,edema,effusion\na,effusion,absent,unc")
 
 
+def test_a_report_is_never_taken_for_a_chat_or_for_another_language(tmp_path, capsys):
+    path = tmp_path / "notes.csv"
+    for report in (
+        "USER: jr. FINDINGS: Large right pneumothorax. PHYSICIAN ASSISTANT: Jane Roe",
+        "Pneumothorax. LA enlargement.",
+    ):
+        path.write_text(f"id,report\na,{report}\n")
+        main(["label", str(path), "--findings=pneumothorax"])
+        assert capsys.readouterr().out == "id,findings\na,pneumothorax\n"
+
+
 def test_an_ascii_locale(tmp_path):
     path = tmp_path / "胸.csv"
     path.write_text("id,说明\nJosé,Cardiomegaly.\n", encoding="utf-8")
@@ -76,7 +87,7 @@ def test_a_report_in_another_language_gets_no_labels(tmp_path, capsys):
     assert out.splitlines()[1:] == ["a,,,", "b,No Finding,present,absent"]
     assert "not in English get no labels (1): a" in err
     path.write_text(spanish, encoding="utf-8")
-    with pytest.raises(SystemExit, match="1 of 1 reports are not in English"):
+    with pytest.raises(SystemExit, match="most of its reports are not in English"):
         main(["label", str(path)])
 
 

@@ -9,6 +9,8 @@ import pytest
 from data_kit import get_protocol
 from invented_reports import entries, report_of
 
+import cxr_jax
+from cxr_jax.base.errors import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.evaluation.scorer import Scorer
@@ -133,6 +135,47 @@ def test_a_training_patients_other_study_is_left_out(score):
     assert (result["studies"], result["left_out"]["learnt_from"]) == (15, 1) and ": s001" in said
 
 
+def test_patient_zero_is_a_patient_too(score):
+    rows = [(id_, "0" if id_ == "s001" else id_, text) for id_, text in TRUE.items()]
+    Path("new.csv").write_text(format_csv(["id", "patient", "report"], rows))
+    Path("split.json").write_text(json.dumps({"train": [{"id": "x", "patient": 0}]}))
+    assert score(OURS, "new.csv", "--split_file=split.json")[0]["left_out"]["learnt_from"] == 1
+
+
+def test_python_gives_what_the_command_prints(score):
+    printed, _ = score(OURS, TRUE, "--split_file=split.json", "--findings=effusion,nodule")
+    options = {"split_file": "split.json", "findings": ["effusion", "nodule"]}
+    assert cxr_jax.score("predictions.csv", "references.csv", **options) == printed
+    given = cxr_jax.score(dict(reversed(OURS.items())), TRUE, **options)
+    assert given | {"signature": None} == printed | {"signature": None}
+    listed = cxr_jax.score(list(OURS.values()), tuple(TRUE.values()))
+    assert listed["bleu_4"] == printed["bleu_4"] and listed["studies"] == 16
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "options", "message"),
+    [
+        (["a", "b", ""], ["a", "b"], {}, "counts of the predictions"),
+        (["a", None], ["a", "b"], {}, "missing for 1 of 2"),
+        ([], [], {}, "holds no predictions"),
+        ([3], ["a"], {}, "prediction 1 must be text"),
+        (None, ["a"], {}, "must be a list of texts"),
+        ("No effusion.", ["a"], {}, "No effusion"),
+        (["a"], ["a"], {"section": "all"}, "choose from findings"),
+        (["a"], ["a"], {"split_file": "nowhere.json"}, "nowhere.json"),
+    ],
+)
+def test_python_raises_and_never_exits(predictions, references, options, message):
+    with pytest.raises(InputError, match=message):
+        cxr_jax.score(predictions, references, **options)
+
+
+def test_a_signature_is_not_taken_for_a_chat():
+    report = "FINDINGS: Large right pneumothorax. PHYSICIAN ASSISTANT: Jane Roe"
+    result = cxr_jax.score([report], ["USER: jr. " + report], findings="pneumothorax")
+    assert result["finding_f1"] == result["rouge_l"] == 1
+
+
 def test_intervals_resample_the_patients_that_any_file_names(score):
     def width(result):
         low, high = result["intervals"]["rouge_l"]
@@ -218,7 +261,7 @@ def test_neither_jax_nor_tensorflow_is_imported(tmp_path):
     path.write_text(json.dumps({k: {"prediction": v, "reference": v} for k, v in TRUE.items()}))
     program = (
         "import sys; from cxr_jax.cli import main; main(sys.argv[1:]);"
-        "import cxr_jax.reporting.compare.comparison;"
+        "import cxr_jax.commands.compare; cxr_jax.score(['a'], ['a']);"
         "assert not {'jax', 'tensorflow'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", program, "score", "--predictions", path, "--references", path]

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import cxr_jax
+from cxr_jax.base.errors import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.tables.rows import format_csv
 
@@ -158,7 +160,7 @@ def test_one_file_may_hold_both(score):
     expected, _ = score(PREDICTIONS, REFERENCES)
     assert score(table(image_path=NAMES, real=TRUE, prediction=OURS), None)[0] == expected
     assert score(table(a=TRUE, pred=OURS), None, "--reference_column=a")[0] == expected
-    with pytest.raises(SystemExit, match=r"'pred' would be scored against itself.*--reference_col"):
+    with pytest.raises(SystemExit, match=r"no column 'report'.*--reference_column"):
         score(table(a=TRUE, pred=OURS), None)
     with pytest.raises(SystemExit, match=r"against itself.*--prediction_column"):
         score(table(report=TRUE, mine=OURS), None)
@@ -207,22 +209,35 @@ def test_a_copy_of_the_truth_draws_a_warning(score):
     [
         (table(id=IDS, report=TRUE, mine=OURS), REFERENCES, "equal their.*--prediction_column"),
         (PREDICTIONS, table(id=IDS, report=OURS, doctor=TRUE), "equal their.*--reference_column"),
-        (PREDICTIONS, table(id=IDS, pred=OURS[::-1], doctor=TRUE), "'doctor' might.*--reference_"),
-        (table(id=IDS, gt=TRUE), table(id=IDS, pred=OURS), "swap them"),
+        (
+            PREDICTIONS,
+            table(id=IDS, pred=OURS[::-1], doctor=TRUE),
+            "'pred', 'doctor'.*--reference_",
+        ),
+        (table(id=IDS, gt=TRUE), table(id=IDS, pred=OURS), "'gt'.*--prediction_column"),
         (
             table(id=[7, 3, 5], study_id=NAMES[::-1], report=OURS),
             table(id=[7, 3, 5], study_id=NAMES, report=TRUE),
-            "'id' pair the reports in one way, and 'study_id' in another.*--id_column",
+            "differ in 'study_id'.*--id_column",
         ),
+        (
+            table(id=range(3), film=NAMES[::-1], report=OURS),
+            table(id=range(3), film=NAMES, report=TRUE),
+            "differ in 'film'.*--id_column",
+        ),
+        (PREDICTIONS, table(id=IDS, text=["Describe it."] * 3), "prompts.*--reference_column"),
+        (PREDICTIONS, table(id=IDS, text=["Is it wet?", "Big?", "Why?"]), "--reference_column"),
+        (PREDICTIONS, table(id=IDS, text=NAMES, doctor=TRUE), "'doctor' .*--reference_column"),
+        (PREDICTIONS, table(id=IDS, text=TRUE, answer="yny"), "'answer' .*--reference_column"),
         (
             table(id=range(3), subject_id="ppq", report=OURS),
             table(id=range(3), subject_id="qpp", report=TRUE),
-            "2 of 3 reports differ in 'subject_id'.*--id_column",
+            "2 of 3 pairs of reports differ in 'subject_id'.*--id_column",
         ),
         (
             table(id=range(3), study_id="abc", report=OURS),
             table(id=range(3), study_id="xyz", report=TRUE),
-            "3 of 3 reports differ in 'study_id'",
+            "3 of 3 pairs of reports differ in 'study_id'",
         ),
     ],
     ids=lambda _: "",
@@ -236,15 +251,46 @@ def test_a_doubtful_column_or_pairing_is_refused(score, predictions, references,
     ("predictions", "flags", "message"),
     [
         (table(id=IDS, pred_a=OURS, pred_b=OURS), [], "'pred_a', 'pred_b' .*--prediction_column"),
-        (table(id=IDS, report=TRUE, text=OURS), [], "'report', 'text' could each"),
+        (table(id=IDS, report=TRUE, text=OURS), [], "--prediction_column"),
         (PREDICTIONS, ["--reference_column=gt"], "references.csv: no column 'gt'"),
         (PREDICTIONS, ["--id_column=key"], "no column 'key'"),
         (table(key=IDS, report=OURS), [], "--id_column"),
         (table(**{"Our words": OURS}), [], "found: 'Our words'"),
-        (headless(OURS[:2]), [], "has 2 reports and references.csv has 3"),
+        (headless(OURS[:2]), [], r"predictions.csv \(2\) and references.csv \(3\) differ"),
     ],
     ids=lambda _: "",
 )
 def test_what_is_ambiguous_is_refused(score, predictions, flags, message):
     with pytest.raises(SystemExit, match=message):
         score(predictions, REFERENCES, *flags)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "bleu"),
+    [
+        ("hard_inputs/scoring/report_and_prediction.csv", "references.csv", 0.279),
+        ("hard_inputs/scoring/truth_and_model_prediction.json", "references.csv", 0.279),
+        ("hard_inputs/scoring/coco_results.json", "coco_annotations.json", 0.279),
+        ("hard_inputs/scoring/coco_results.json", "coco_annotations_own_ids.json", 0.279),
+        ("hard_inputs/scoring/res.csv", "gts.csv", 0.279),
+        ("hard_inputs/scoring/lines_res.txt", "lines_gts.txt", 0.279),
+        ("hard_inputs_2/scoring/one_file/both.csv", "both.csv", 0.615),
+        ("hard_inputs_2/scoring/row_counter/pred.csv", "ref.csv", 0.615),
+        ("hard_inputs_2/scoring/special_tokens/pred.csv", "ref.csv", 0.615),
+        ("hard_inputs_2/scoring/reasoning/pred.csv", "ref.csv", 0.615),
+        ("hard_inputs_2/scoring/no_header/pred.tsv", "ref.tsv", 0.615),
+        ("hard_inputs_2/scoring/sentence_lists/both.json", "both.json", 0.615),
+    ],
+)
+def test_the_hard_layouts(shared, predictions, references, bleu):
+    file = shared / predictions
+    assert round(cxr_jax.score(file, file.with_name(references))["bleu_4"], 3) == bleu
+
+
+def test_a_file_of_questions_is_scored_only_on_its_named_answers(shared):
+    folder = shared / "hard_inputs_3/question_file"
+    files = folder / "answers.jsonl", folder / "questions.jsonl"
+    with pytest.raises(InputError, match="--reference_column"):
+        cxr_jax.score(*files)
+    expected = cxr_jax.score(folder / "plain.csv", folder / "plain.csv")["bleu_4"]
+    assert cxr_jax.score(*files, reference_column="gpt4_answer")["bleu_4"] == expected

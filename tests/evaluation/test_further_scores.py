@@ -119,6 +119,7 @@ def test_an_exception_names_the_plugins_file_and_line(tmp_path):
     [
         ("mine", {}, lambda ours, _: ours, "must give numbers"),
         ("mine", {}, lambda *_: None, "one finite number for each study"),
+        ("mine", {}, lambda *_: [np.nan, *range(23)], "1 values that are NaN"),
         ("mine", {}, lambda *_: {}, "one finite number for each study"),
         ("mine", {"per_study": False}, lambda *_: [1, 2], "one finite number for the corpus"),
         ("mine", {"pool": sum}, lambda *_: [[1, 2]], "finite counts for each study"),
@@ -164,8 +165,8 @@ class RadEval:
         self.keys = KEYS[metrics[0]]
 
     def __call__(self, refs, hyps):
-        assert len(set(zip(refs, hyps))) == len(refs), "a pair is scored twice"
-        return {key: [len(text) for text in hyps] for key in self.keys}
+        assert len(refs) == (24 if "radcliq_v1" in self.keys else len(set(zip(refs, hyps))))
+        return {key: [len(text) or -1 for text in hyps] for key in self.keys}
 """)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
@@ -184,6 +185,12 @@ def test_radevals_values_stand_beside_every_control(mock_radeval, capsys):
     assert not capsys.readouterr().out
     with pytest.raises(InputError, match="could not load green or its model"):
         check_scores(["green"])
+
+
+def test_radcliqs_inverse_is_refused_where_the_error_changes_sign(mock_radeval):
+    with pytest.raises(InputError, match="ask for negated_radcliq"):
+        evaluate([""] * 24, scores=["radcliq"])
+    assert evaluate([""] * 24, scores=["negated_radcliq"])["test"]["negated_radcliq"] == 1
 
 
 def test_bertscore_is_what_radeval_gives_for_the_raw_reports():

@@ -38,6 +38,21 @@ def test_any_score_of_one_study_can_be_the_reward():
             rewards("whole")
 
 
+@pytest.mark.parametrize("name", ["radcliq", "radcliq_v1=2", "negated_radcliq"])
+def test_radcliq_is_no_reward(name):
+    with pytest.raises(InputError, match="cannot be a reward"):
+        parse_rewards(name)
+
+
+def test_a_study_learns_nothing_from_a_score_that_is_nan_for_one_of_its_texts():
+    with mock.patch.dict(custom_scores._SCORES):
+        custom_scores.register_score("size")(lambda ours, _: [len(x) or np.nan for x in ours])
+        reward = Reward({"size": -1.0}, REPORTS, get_protocol("report"), Vocabulary(SPECIALS), GROUPS)
+        assert reward(["", "abc", "a", "ab"], [0, 0, 1, 1]).tolist() == [0, 0, -1, -2]
+        with pytest.raises(InputError, match=r"no value .* for any text"):
+            reward(["", ""], [0, 1])
+
+
 def test_a_groups_samples_are_measured_against_each_other_alone():
     found = advantages(np.array([[1.0, 3.0], [10.0, 50.0], [7.0, 7.0]]), group=2)
     np.testing.assert_allclose(found, [[-0.5, 0.5], [-0.5, 0.5], [0, 0]], atol=1e-3)

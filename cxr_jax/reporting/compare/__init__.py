@@ -1,1 +1,1 @@
-"""One table of several runs."""
+"""Puts several runs in one table."""

@@ -13,19 +13,69 @@ import numpy as np
 from cxr_jax.base.console import progress, say
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.iu_xray_ids import short_id
+from cxr_jax.data.splits import read_split_file
 from cxr_jax.evaluation.controls import CONTROLS, blind_controls, shuffled_order
-from cxr_jax.evaluation.matching import match
+from cxr_jax.evaluation.matching import check_columns, match
+from cxr_jax.evaluation.measures import BUILT_IN
 from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known
-from cxr_jax.evaluation.report_files import check_id_column, read_report_file
+from cxr_jax.evaluation.report_files import read_report_file
 from cxr_jax.evaluation.resampling import Tally, paired_test, total
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.verdict import ASPECTS, BLIND, beats_blind
 from cxr_jax.findings.labelers import CHEXBERT, Labeler, get_labeler
 from cxr_jax.reporting.compare.finished_run import COSTS, MAIN, FinishedRun
-from cxr_jax.reporting.compare.groups import Runs, by_style, group, shared_findings
-from cxr_jax.reporting.compare.headings import HEADINGS
-from cxr_jax.reporting.compare.table import Comparison, Row, averaged, describe_splits, numbers
+from cxr_jax.reporting.compare.groups import Runs, group, shared_findings
+
+Figures = Mapping[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Row:
+    """The scores of one system or control."""
+
+    name: str
+    runs: int
+    mean: dict[str, float]
+    spread: dict[str, float]  # standard deviation over runs; empty for one run
+    is_control: bool = False
+    # Each score's difference from the first row, and its p.
+    paired: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    wins: frozenset[str] | None = None  # where every run beats its blind controls, if tested
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """A table's rows, before they are given a format."""
+
+    rows: list[Row]
+    conditions: dict[str, str]  # dataset, protocol, section, split and labeler
+    custom: dict[str, str]  # the labels of named scores and of plugins', by name
+    ranked_by: str | None = None  # on validation, the score that the rows are sorted by
+
+
+def averaged(name: str, figures: Sequence[Figures], is_control: bool = False) -> Row:
+    """Returns a row with the mean and the spread of each score that every run has."""
+    shared = [key for key in figures[0] if all(key in each for each in figures)]
+    values = {key: [each[key] for each in figures] for key in shared}
+    return Row(
+        name=f"control: {name.lower()}" if is_control else name,
+        runs=len(figures),
+        mean={key: float(np.mean(each)) for key, each in values.items()},
+        spread={k: float(np.std(each, ddof=1)) for k, each in values.items() if len(figures) > 1},
+        is_control=is_control,
+    )
+
+
+def numbers(stored: Mapping[str, object], keys: Sequence[str]) -> dict[str, float]:
+    """Returns those of some stored figures that have a value."""
+    return {key: float(x) for key in keys if isinstance(x := stored.get(key), int | float)}
+
+
+def describe_splits(runs: Sequence[FinishedRun], part: str) -> str:
+    count = len({run.split for run in runs})
+    sizes = "/".join(map(str, sorted({len(run.studies) for run in runs})))
+    return f"{f'{count} splits' if count > 1 else 'one split'} of {sizes} {part} studies"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,14 +96,14 @@ def compare_runs(
     prediction_column: str | None = None,
     id_column: str | None = None,
 ) -> Comparison:
-    """Systems in the order given, then the first one's controls. Each is tested against it."""
+    """Scores the systems in the order given, and tests each row against the first."""
     reader, chosen = get_labeler(labeler), chosen_scores(scores)
     runs = load_runs([path for path in paths if not path.is_file()], "test")
     files = [path for path in paths if path.is_file()]
     if not reader.name.startswith(CHEXBERT) and any(r.labeler.startswith(CHEXBERT) for r in runs):
         say("Findings are read by the rules here. For CheXbert's scores, add --labeler=chexbert.")
     names = shared_findings(runs)
-    styles = by_style(group(runs, names, pooled=True))
+    styles = group(runs, names)
     bench = _Bench(runs, names, reader, scores)
 
     systems = {name: [bench.of_run(r, style) for r in rs] for name, (style, rs) in styles.items()}
@@ -66,7 +116,7 @@ def compare_runs(
     if folds := runs[0].folds:
         split = f"{len(bench.scorers)} of {folds} folds pooled, {len(bench.patients)} test studies"
     custom = {k: v for run in runs for k, v in run.metrics.get("custom_scores", {}).items()}
-    further = [key for key in rows[0].mean if key not in HEADINGS]
+    further = [key for key in rows[0].mean if key not in BUILT_IN]
     for score in chosen:
         custom |= {key: score.label_of(key) for key in further if key.startswith(score.name)}
     conditions = runs[0].conditions | {"split": split, "labeler": reader.name}
@@ -85,7 +135,7 @@ def load_runs(folders: Sequence[Path], part: str) -> list[FinishedRun]:
 
 
 def _names(files: Sequence[Path], taken: Sequence[str]) -> dict[Path, str]:
-    """A file's row has its name, or its path where that would say too little."""
+    """Names each file's row by its stem, or by its path where that would say too little."""
     uses = Counter([*taken, "predictions", *(file.stem for file in files)])
     return {file: file.stem if uses[file.stem] == 1 else str(file) for file in files}
 
@@ -96,12 +146,14 @@ class _Bench:
     def __init__(
         self, runs: Runs, names: Sequence[str], labeler: Labeler, scores: Sequence[str]
     ) -> None:
-        # A run with headings goes before 0.2.0's, since only its scorer takes every heading out.
+        # A run with headings goes first, since only its scorer takes every heading out.
         ranked = sorted(runs, key=lambda run: not run.has_headings)
         self._runs = {run.split: run for run in reversed(ranked)}
         self._ids = {split: list(run.studies) for split, run in self._runs.items()}
         self.scorers = {k: run.scorer(names, labeler, scores) for k, run in self._runs.items()}
         self.patients = {k: x.patient for run in runs for k, x in run.studies.items()}
+        if runs[0].folds and sum(map(len, self._ids.values())) > len(self.patients):
+            raise InputError("cannot pool folds that overlap; train them all on the same data")
         self._is_pooled, self._pool = bool(runs[0].folds), self.scorers[runs[0].split].pool
         self._tallies: dict[tuple[str, ...], Tally] = {}
 
@@ -124,15 +176,18 @@ class _Bench:
         return Entry(split=run.split, texts=texts, figures=own, controls=controls)
 
     def of_file(self, file: Path, column: str | None, id_column: str | None) -> Entry:
-        """Another model's predictions, beside the controls that the runs' training part gives."""
+        """Reads another model's predictions, and adds the controls of the runs' training part."""
         (split, run), *others = self._runs.items()
         if others:
             raise InputError(f"{file}: a file is scored on one split, and these runs have several")
         written = read_report_file(file, "prediction", column=column, id_column=id_column)
         true = read_report_file(run.home / "split.json", "reference")
-        check_id_column(id_column, written, true)
-        pairs = match(written, true, None, usual_section=run.conditions["section"]).pairs
-        by_id, ids = {short_id(pair.id): pair.prediction for pair in pairs}, self._ids[split]
+        parts, section = read_split_file(run.home / "split.json"), run.conditions["section"]
+        matched = match(written, true, parts, usual_section=section, id_column=id_column)
+        if not column:
+            check_columns(matched, written)
+        by_id = dict(zip(map(short_id, matched.ids), matched.predictions, strict=True))
+        ids = self._ids[split]
         if by_id.keys() != set(ids):
             raise InputError(f"{file}: its studies are not the test studies of {run.folder}")
         scorer, texts = self.scorers[split], [by_id[id_] for id_ in ids]
@@ -167,7 +222,7 @@ class _Bench:
         return rows
 
     def _tally(self, entry: Entry) -> dict[str, np.ndarray]:
-        """Of the built-in scores. Runs share most of their controls."""
+        """Returns the counts of the built-in scores. Runs share most of their controls."""
         if (key := (entry.split, *entry.texts)) not in self._tallies:
             self._tallies[key] = self.scorers[entry.split].per_study(entry.texts)
         return dict(self._tallies[key])
@@ -183,7 +238,7 @@ class _Bench:
         }
 
     def _merged(self, entries: Sequence[Entry], tallies: Sequence[Tally]) -> Tally:
-        """Each study's counts, averaged over seeds and added over the splits that test it.
+        """Returns each study's counts, averaged over seeds and added over the splits that test it.
 
         A study that several splits test is thus swapped as one, and is not new evidence each time.
         """

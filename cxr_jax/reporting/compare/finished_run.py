@@ -1,8 +1,8 @@
-"""What `compare` needs from a folder of results: a run, one of its evaluations, or other data's."""
+"""Reads what `compare` needs from a run, one of its evaluations, or its results on other data."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,15 +14,17 @@ from cxr_jax.base.storage import fingerprint, read_json
 from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.tables.rows import listing, read_table
+from cxr_jax.data.xray.pixels import STANDARD
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.findings.labelers import RULES, Labeler
 from cxr_jax.store import formats
 from cxr_jax.store.scores import are_current
-from cxr_jax.text.headings import is_headed
+from cxr_jax.text.headings import is_headed, without_headings
 from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import Vocabulary
 
 MAIN = "test"  # the key of a run's first style, in its metrics
+_PREPARATION = ("encoder.image_size", "data.equalize")
 COSTS = ("parameters", "train_seconds")
 # Settings that may differ between repeats of one experiment. The data behind a path is compared.
 _INCIDENTAL = frozenset(
@@ -39,9 +41,17 @@ class Record(NamedTuple):
     labels: Mapping[str, bool] | None
     images: frozenset[str]  # a hash of each, as it was prepared for the encoder
 
+    def digest(self, names: Sequence[str], tokens: Callable[[str], Any]) -> str:
+        """Hashes its labels and its words. An unknown label is not the same as an absent one."""
+        labels = [(self.labels or {}).get(name) for name in names]
+        known = [None if label is None else bool(label) for label in labels]
+        return fingerprint([known, tokens(without_headings(self.report))])
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class FinishedRun:
+    """A folder of results, with the settings and the studies that they are of."""
+
     folder: Path
     home: Path  # the run that `folder` is an evaluation of, or else `folder` itself
     metrics: Mapping[str, Any]
@@ -58,6 +68,7 @@ class FinishedRun:
 
     @classmethod
     def load(cls, folder: Path, part: str = "test") -> Self:
+        """Reads a folder whose studies of `part` are to be compared."""
         if not (folder / "metrics.json").is_file():
             cause = "it has no metrics.json" if folder.exists() else "it does not exist"
             raise InputError(f"{folder}: not a finished run, since {cause}")
@@ -134,6 +145,22 @@ class FinishedRun:
         reports = (study.report for study in self.studies.values())
         return self.conditions["section"] == "both" and any(map(is_headed, reports))
 
+    @property
+    def preparation(self) -> list[Any]:
+        """The settings that its images' hashes depend on, if they are known."""
+        known = [self.settings[key] for key in _PREPARATION if key in self.settings]
+        return known and [*known, self.settings.get("encoder.preparation") or STANDARD]
+
+    def scored_truth(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns a hash of the labels and the references that each study is scored against."""
+        tokens = functools.partial(self.protocol.references, vocabulary=self.vocabulary)
+        return {id_: record.digest(names, tokens) for id_, record in self.studies.items()}
+
+    def data_hash(self, names: Sequence[str]) -> str:
+        """Returns a hash of all its studies, which folds and repeats on the same data share."""
+        every = self.studies | self.others
+        return fingerprint({k: x.digest(names, self.protocol.tokens) for k, x in every.items()})[:8]
+
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         own = self.home / formats.OWN_VOCABULARY
@@ -150,7 +177,7 @@ class FinishedRun:
         return self._columns(file, ["report"], ids)["report"]
 
     def controls(self, ids: Sequence[str] | None = None) -> dict[str, list[str]]:
-        """The texts of its first style's controls, for these studies or for all of the file's."""
+        """Returns the texts of its first style's controls, for these studies or for all."""
         return self._columns("controls.csv", list(self.metrics["controls"]), ids)
 
     def probabilities(
@@ -185,7 +212,7 @@ def _records(entries: Sequence[Any], absent: Mapping[str, bool]) -> dict[str, Re
 
 
 def _settings(stored: Mapping[str, Any], encoder: str, metrics: Any) -> dict[str, Any]:
-    """What a run is, rather than where its inputs lay."""
+    """Returns the settings that say what a run is, rather than where its inputs lay."""
     settings = dict(stored)
     for results in metrics, *(metrics[style] for style in metrics.get("styles", ())):
         decoding = results.get("signature", {}).get("decoding", {})  # `evaluate` may change it

@@ -1,4 +1,4 @@
-"""A comparison as a table for the terminal, Markdown, LaTeX or CSV.
+"""Writes a comparison as a table for the terminal, Markdown, LaTeX or CSV.
 
 A column has a score's key, or that key and `_p` for its paired test.
 """
@@ -9,13 +9,26 @@ from collections.abc import Sequence
 
 from cxr_jax.base.errors import InputError, suggestion
 from cxr_jax.data.tables.rows import format_csv
+from cxr_jax.evaluation.measures import (
+    BUILT_IN,
+    MEASURES,
+    Measure,
+    escape_markdown,
+    markdown_table,
+    text_table,
+)
 from cxr_jax.evaluation.verdict import ALPHA, ASPECTS, format_p
+from cxr_jax.reporting.compare.comparison import Comparison, Row
 from cxr_jax.reporting.compare.finished_run import COSTS
-from cxr_jax.reporting.compare.headings import CHEXBERT_SCORES, HEADINGS, format_score
-from cxr_jax.reporting.compare.table import Comparison, Row
 
-__all__ = ["HEADINGS", "as_csv", "as_latex", "as_markdown", "as_terminal", "escape_markdown"]
-
+# The columns besides the named scores and plugins'.
+COLUMNS = BUILT_IN | {
+    "mean_auc": Measure("mean_auc", "Mean AUC"),
+    "parameters": Measure("parameters", "Parameters", style=",.0f", lower_is_better=True),
+    "train_seconds": Measure("train_seconds", "Training, s", style=",.0f", lower_is_better=True),
+    "beats_blind": Measure("beats_blind", "Beats blind"),
+}
+_CHEXBERT = [each.key for each in MEASURES["CheXbert"]]
 _MAIN = ("bleu_4", "rouge_l", "cider", "finding_f1")
 _LONG_NAME = 28  # characters; a longer one wraps in LaTeX
 _LATEX = {
@@ -28,25 +41,19 @@ _LATEX = {
 
 def as_terminal(comparison: Comparison, columns: Sequence[str] = ()) -> str:
     columns = _checked(comparison, columns) or _usual(comparison)
-    table = _cells(comparison, columns)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-    return "\n".join([*lines, "", textwrap.fill(_caption(comparison, columns), 100), ""])
+    caption = textwrap.fill(_caption(comparison, columns), 100)
+    return f"{text_table(_cells(comparison, columns))}\n\n{caption}\n"
 
 
 def as_markdown(comparison: Comparison, columns: Sequence[str] = ()) -> str:
     columns = _checked(comparison, columns) or _usual(comparison)
-    headings, *rows = _cells(comparison, columns)
-    rule = ["---"] + ["---:"] * (len(headings) - 1)
-    lines = [
-        "| " + " | ".join(map(escape_markdown, cells)) + " |" for cells in (headings, rule, *rows)
-    ]
-    return "\n".join([*lines, "", escape_markdown(_caption(comparison, columns)), ""])
+    caption = escape_markdown(_caption(comparison, columns))
+    return f"{markdown_table(_cells(comparison, columns))}\n\n{caption}\n"
 
 
 def as_latex(comparison: Comparison, columns: Sequence[str] = ()) -> str:
-    """It needs the packages booktabs and graphicx. A dagger stands in for each p, to save width."""
-    further = (*list(CHEXBERT_SCORES)[:2], *comparison.custom)
+    """Writes a table that needs booktabs and graphicx. A dagger stands in for each p."""
+    further = (*_CHEXBERT[:2], *comparison.custom)
     usual = _present(comparison, (*_MAIN, "mean_auc", *further))
     columns = _checked(comparison, columns) or usual
     headings, *rows = _cells(comparison, columns, daggers=True)
@@ -70,7 +77,7 @@ def as_latex(comparison: Comparison, columns: Sequence[str] = ()) -> str:
 
 
 def as_csv(comparison: Comparison, columns: Sequence[str] = ()) -> str:
-    """Plain numbers, one to a cell. Each score brings its `_sd`, and its `_p` if it has one."""
+    """Writes plain numbers. Each score brings its `_sd`, and its `_p` if it has one."""
     usual = [key for key in _usual(comparison) if not _is_p(comparison, key)]
     usual.sort(key=lambda key: key == "beats_blind")
     records = []
@@ -89,7 +96,7 @@ def as_csv(comparison: Comparison, columns: Sequence[str] = ()) -> str:
 
 
 def _available(comparison: Comparison) -> list[str]:
-    scores = [k for k in HEADINGS | comparison.custom if any(k in r.mean for r in comparison.rows)]
+    scores = [k for k in COLUMNS | comparison.custom if any(k in r.mean for r in comparison.rows)]
     tests = [f"{key}_p" for key in scores if _is_p(comparison, f"{key}_p")]
     return [*scores, *tests, *["beats_blind"] * (comparison.ranked_by is None)]
 
@@ -101,7 +108,7 @@ def _present(comparison: Comparison, keys: Sequence[str]) -> list[str]:
 
 def _usual(comparison: Comparison) -> list[str]:
     lower_orders = () if comparison.ranked_by else ("bleu_1", "bleu_2", "bleu_3")
-    scores = (*lower_orders, *_MAIN, *CHEXBERT_SCORES, "mean_auc", "distinct", *comparison.custom)
+    scores = (*lower_orders, *_MAIN, *_CHEXBERT, "mean_auc", "distinct", *comparison.custom)
     tests = (f"{score}_p" for score in (*ASPECTS, *comparison.custom))
     return _present(comparison, (*scores, *tests, "beats_blind", *COSTS))
 
@@ -126,7 +133,7 @@ def _is_p(comparison: Comparison, key: str) -> bool:
 def _cells(
     comparison: Comparison, columns: Sequence[str], daggers: bool = False
 ) -> list[list[str]]:
-    labels = HEADINGS | comparison.custom
+    measures = COLUMNS | {key: Measure(key, label) for key, label in comparison.custom.items()}
 
     def cell(row: Row, key: str) -> str:
         if key == "beats_blind":
@@ -137,10 +144,13 @@ def _cells(
             return ""
         dagger = "†" if daggers and row.paired.get(key, {}).get("p", 1) < ALPHA else ""
         has_spread = key in row.spread and key not in COSTS
-        spread = f" ± {format_score(key, row.spread[key])}" if has_spread else ""
-        return format_score(key, row.mean[key]) + dagger + spread
+        spread = f" ± {measures[key].format(row.spread[key])}" if has_spread else ""
+        return measures[key].format(row.mean[key]) + dagger + spread
 
-    headings = [f"p {labels[k[:-2]]}" if _is_p(comparison, k) else labels[k] for k in columns]
+    headings = [
+        f"p {measures[k[:-2]].label}" if _is_p(comparison, k) else measures[k].label
+        for k in columns
+    ]
     rows = [[r.name, str(r.runs), *(cell(r, key) for key in columns)] for r in comparison.rows]
     return [["System", "Runs", *headings], *rows]
 
@@ -159,7 +169,9 @@ def _caption(comparison: Comparison, columns: Sequence[str], daggers: bool = Fal
         "Mean ± standard deviation over runs." * any(row.spread for row in comparison.rows),
     ]
     if comparison.ranked_by:
-        sentences.append(f"Ranked by {HEADINGS[comparison.ranked_by]}. No test study is scored.")
+        sentences.append(
+            f"Ranked by {COLUMNS[comparison.ranked_by].label}. No test study is scored."
+        )
         return " ".join(filter(None, sentences))
     sentences += [
         f"The controls are those of {first}.",
@@ -170,10 +182,6 @@ def _caption(comparison: Comparison, columns: Sequence[str], daggers: bool = Fal
         '"Beats blind" says where every run beat every blind control.' * ("beats_blind" in columns),
     ]
     return " ".join(filter(None, sentences))
-
-
-def escape_markdown(text: str) -> str:
-    return re.sub(r"([\\|*`\[\]]|<(?!\d))", r"\\\1", text.replace("\n", " "))
 
 
 def _latex(text: str) -> str:

@@ -7,31 +7,32 @@ from typing import Any
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.evaluation.controls import CONTROLS, every_finding
+from cxr_jax.evaluation.measures import OF_FINDINGS
 from cxr_jax.evaluation.probability_scores import mean_of_known
 from cxr_jax.findings.labelers import RULES, Rules
-from cxr_jax.reporting.compare.comparison import load_runs
-from cxr_jax.reporting.compare.finished_run import COSTS, MAIN, FinishedRun
-from cxr_jax.reporting.compare.groups import Runs, by_style, group, shared_findings
-from cxr_jax.reporting.compare.headings import HEADINGS, LOWER_IS_BETTER, OF_FINDINGS
-from cxr_jax.reporting.compare.table import (
+from cxr_jax.reporting.compare.comparison import (
     Comparison,
     Figures,
     Row,
     averaged,
     describe_splits,
+    load_runs,
     numbers,
 )
+from cxr_jax.reporting.compare.finished_run import COSTS, MAIN, FinishedRun
+from cxr_jax.reporting.compare.formats import COLUMNS
+from cxr_jax.reporting.compare.groups import Runs, group, shared_findings
 from cxr_jax.store.scores import read_history
 
 
 def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Comparison:
-    """Best first, by the first of `columns` that is a score, or else by BLEU-4 or finding F1."""
+    """Sorts runs by the first of `columns` that is a score, or else by BLEU-4 or finding F1."""
     for file in filter(Path.is_file, paths):
         raise InputError(f"{file}: --on=val ranks runs; score a file with `score --on=val`")
     runs = load_runs(paths, "val")
     _check_decoding(runs)
     names = shared_findings(runs)
-    styles = by_style(group(runs, names, pooled=False))
+    styles = group(runs, names)
     labelers = sorted({_labeler(run) for _, repeats in styles.values() for run in repeats})
     comparable = len(labelers) == 1 and all(len(run.finding_names) == len(names) for run in runs)
     if len(labelers) > 1:
@@ -44,7 +45,7 @@ def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Co
 
     def figures(run: FinishedRun, style: str) -> Figures:
         stored = _stored(run, style)
-        found = numbers(stored, list(HEADINGS))
+        found = numbers(stored, list(COLUMNS))
         if not comparable:
             found = _wording(found)
             areas = [stored.get("auc", {}).get(name) for name in names]
@@ -53,10 +54,10 @@ def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Co
         return found | numbers(run.metrics, COSTS)
 
     rows = [averaged(name, [figures(r, style) for r in rs]) for name, (style, rs) in styles.items()]
-    rows = [row for row in rows if row.mean.keys() - COSTS]  # an older careful style has none
+    rows = [row for row in rows if row.mean.keys() - COSTS]  # a style may have no stored scores
     keys = [*columns, "bleu_4", "finding_f1", "mean_auc", "distinct"]
     by = next(key for key in keys if any(key in row.mean for row in rows))
-    sign = 1 if by in LOWER_IS_BETTER else -1
+    sign = 1 if COLUMNS[by].lower_is_better else -1
     rows.sort(key=lambda row: (by not in row.mean, sign * row.mean.get(by, 0)))
     controls = _controls(styles[rows[0].name][1], names, comparable and labelers == [Rules.name])
     conditions = {"split": describe_splits(runs, "validation"), "labeler": ", ".join(labelers)}
@@ -86,7 +87,7 @@ def _check_decoding(runs: Runs) -> None:
 
 
 def _labeler(run: FinishedRun) -> str:
-    """The rules had the version of the format, in the releases that stored no `val`."""
+    """Returns the labeler of its validation scores. Formats with no `val` gave it their number."""
     return run.labeler if "val" in run.metrics else f"{RULES}-{run.version}"
 
 
@@ -95,7 +96,7 @@ def _wording(figures: Figures) -> dict[str, float]:
 
 
 def _controls(runs: Runs, names: Sequence[str], with_findings: bool) -> list[Row]:
-    """Those that need no model's reports, which are not kept for the validation studies."""
+    """Scores the controls that need no model's reports, which are not kept for validation."""
     figures: dict[str, list[Figures]] = {}
     for run in {run.split: run for run in runs}.values():
         scorer = run.scorer(names, Rules())

@@ -31,7 +31,10 @@ Parts = dict[str, list[Study]]
 def split_studies(
     studies: Sequence[Study], *, split_file: Path | None, seed: int, use_official: bool = True
 ) -> tuple[Parts, Counter[str]]:
-    """The split file's parts, else the source's own, else seeded ones; and who was left out."""
+    """Splits by the split file, else the source's own split, else the seed.
+
+    It also returns how many studies were left out, by reason.
+    """
     _require_patients(studies)
     dropped: Counter[str] = Counter()
     if split_file:
@@ -46,7 +49,7 @@ def split_studies(
         parts = {name: [s for s in studies if s.split == name] for name in SPLITS}
         dropped["no split given"] = sum(study.split is None for study in studies)
         if parts["val"] and not parts["test"]:  # as in CheXpert Plus
-            warn("the data's own split has no test part, so its validation part is tested on")
+            warn("The data's own split has no test part, so its validation part is tested on.")
             parts["val"], parts["test"] = [], parts["val"]
     else:
         origin = "the seeded split, which needs at least 3 patients"
@@ -56,16 +59,20 @@ def split_studies(
     if not (parts["val"] or split_file):
         parts["train"], parts["val"] = _hold_out(parts["train"], VALIDATION_SHARE, seed)
     if empty := [name for name, part in parts.items() if not part]:
-        raise InputError(f"{origin}: no usable study falls in {' or '.join(empty)}")
+        raise InputError(
+            f"{origin}: no usable study falls in {' or '.join(empty)}. Give every part some."
+        )
     return parts, +dropped
 
 
 def split_fold(studies: Sequence[Study], folds: int, fold: int, seed: int) -> Parts:
-    """Over all the folds, each patient is tested exactly once. Any official split is set aside."""
+    """Returns one fold's parts. Each patient is tested in one fold, whatever the source says."""
     _require_patients(studies)
     patients = _shuffled_patients(studies, seed)
     if len(patients) < 2 * folds:
-        raise InputError(f"{folds} folds need at least {2 * folds} patients, not {len(patients)}")
+        raise InputError(
+            f"{folds} folds need at least {2 * folds} patients, not {len(patients)}. Lower data.folds."
+        )
     tested = set(patients[fold::folds])
     others = [study for study in studies if patient_key(study.patient) not in tested]
     train, val = _hold_out(others, VALIDATION_SHARE, seed)
@@ -74,9 +81,9 @@ def split_fold(studies: Sequence[Study], folds: int, fold: int, seed: int) -> Pa
 
 
 def by_stored_id(studies: Sequence[Study]) -> dict[str, Study]:
-    """The studies under every id that a stored run may know them by.
+    """Returns the studies under every id that a stored run may know them by.
 
-    A release that did not know a table's study column made a study of each image.
+    A run that was made without its table's study column has a study for each image.
     """
     views = [(study, place) for study in studies for place in range(len(study.images))]
     names = name_studies([[study.images[place]] for study, place in views])
@@ -94,12 +101,12 @@ def by_stored_id(studies: Sequence[Study]) -> dict[str, Study]:
 
 
 def split_name(spelling: str) -> str | None:
-    """The one of SPLITS that a word such as "Validate" or "test set" means."""
+    """Returns the one of SPLITS that a word such as "Validate" or "test set" means."""
     return _SPLIT_OF.get(re.sub(r"[^a-z0-9]", "", spelling.lower()).removesuffix("set"))
 
 
 def read_split_file(path: Path) -> dict[str, list[dict[str, Any]]]:
-    """The entries of an R2Gen-style annotation file, under train, val and test."""
+    """Returns the entries of an R2Gen-style annotation file, under train, val and test."""
     with naming(path):
         content = parse_json(read_text(path))
     parts: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
@@ -109,12 +116,12 @@ def read_split_file(path: Path) -> dict[str, list[dict[str, Any]]]:
                 raise InputError(f'{path}: "{key}" must be a list of entries that have an "id"')
             parts[name] += entries
     if not any(parts.values()):
-        raise InputError(f'{path}: expected lists of studies under "train", "val" and "test"')
+        raise InputError(f'{path}: it must have lists of studies under "train", "val" and "test"')
     return parts
 
 
 def study_id(entry: Mapping[str, Any]) -> str:
-    """The study that an annotation entry belongs to, named as the sources name it."""
+    """Returns the study that an annotation entry belongs to, named as the sources name it."""
     if re.fullmatch(r"s?\d{8}", str(entry.get("study_id"))):  # MIMIC-CXR has an entry per image
         return "s" + str(entry["study_id"]).removeprefix("s")
     return short_id(str(entry["id"]).strip())
@@ -125,7 +132,7 @@ def _has_id(entry: object) -> bool:
 
 
 def _listed_splits(path: Path, ids: Collection[str]) -> dict[str, str]:
-    """Each listed study's part. Its id is the data's, if only one of those is spelt like it."""
+    """Returns each listed study's part, under the data's own spelling of its id."""
     counts = Counter(map(id_key, ids))
     spelling = {id_key(id_): id_ for id_ in ids if counts[id_key(id_)] == 1}
     listed: dict[str, str] = {}
@@ -174,5 +181,5 @@ def _refuse_leaks(parts: Parts, origin: str) -> None:
             if (first := side.setdefault(patient_key(study.patient), name)) != name:
                 raise InputError(
                     f"{origin}: patient {study.patient} is in both {first} and "
-                    f"{name}, which would inflate the scores; keep each patient in one part"
+                    f"{name}, which would inflate the scores. Keep each patient in one part."
                 )

@@ -1,1 +1,1 @@
-"""One reader a source, with all that is particular to it; and splits."""
+"""Reads studies from the public datasets and from a user's own table."""

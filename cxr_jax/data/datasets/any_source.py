@@ -25,6 +25,8 @@ _SIGNS = (
 
 
 class Found(NamedTuple):
+    """The studies of a source, and what kind of source it turned out to be."""
+
     kind: str  # a dataset's name, chestx_ray14, chexpert, or labels for a table with no reports
     collection: Collection
     has_reports: bool  # whether any study has one
@@ -32,7 +34,7 @@ class Found(NamedTuple):
 
 
 def read_any(where: Source, finding_names: Sequence[str]) -> Found:
-    """Labels and boxes are those of `finding_names` that the source has, under those names."""
+    """Reads any source, with its labels and boxes for `finding_names`, under those names."""
     kind, dataset = _recognise(where.path)
     names = {name: own_name(name) for name in finding_names}
     collection = dataset.read(dataclasses.replace(where, findings=",".join(names.values())))
@@ -64,7 +66,7 @@ def _recognise(path: Path) -> tuple[str, Dataset]:
                 return dataset.name, dataset
     if not kind:
         raise InputError(
-            f"{path}: not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a table, "
-            "name that"
+            f"{path}: this is not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a table, "
+            "name that."
         )
     return kind, custom.DATASET

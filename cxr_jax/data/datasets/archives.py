@@ -26,15 +26,16 @@ Member = tuple[str, int, IO[bytes]]  # name, size, content
 
 
 class DamagedArchiveError(InputError):
-    """Fetching the archive again may help."""
+    """Says that an archive is cut short or corrupt, so that fetching it again may help."""
 
 
 def is_archive(path: Path) -> bool:
+    """Returns whether a path is a tar or zip file."""
     return path.name.lower().endswith(_SUFFIXES) and path.is_file()
 
 
 def unpack(archive: Path) -> Path:
-    """The folder that holds the archive's files."""
+    """Unpacks an archive once, and returns the folder that holds its files."""
     status = archive.stat()
     key = fingerprint(archive.resolve(), status.st_size, status.st_mtime_ns)
     home = cache_dir("unpacked", key)
@@ -48,13 +49,13 @@ def unpack(archive: Path) -> Path:
                     _extract(archive, partial)
             except _DAMAGE as error:
                 raise DamagedArchiveError(
-                    f"{archive}: the archive is cut short or damaged ({error})"
+                    f"{archive}: the archive is cut short or damaged ({error}). Fetch it again."
                 ) from error
     return target
 
 
 def first_member(archive: Path) -> str:
-    """The name of an archive's first file. Nothing if it is damaged, which `unpack` will say."""
+    """Returns the name of an archive's first file, or "" if the archive is damaged."""
     read_members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
     with contextlib.suppress(*_DAMAGE), archive.open("rb") as file:
         return next((name for name, _, _ in read_members(file)), "")
@@ -62,7 +63,7 @@ def first_member(archive: Path) -> str:
 
 
 def opened(path: Path) -> Path:
-    """The folder that holds a download's files, under any folders that only wrap them."""
+    """Returns the folder of a download's files, under any folders that only wrap them."""
     folder = unpack(path) if is_archive(path) else path
     for _ in range(3):
         entries = (p for p in folder.glob("[!.]*") if p.name != "__MACOSX")
@@ -85,12 +86,14 @@ def _extract(archive: Path, folder: Path) -> None:
         for count, (name, length, content) in enumerate(read_members(file), 1):
             path = PureWindowsPath(name)  # knows both slashes, and drives
             if path.anchor or ".." in path.parts or not path.parts:
-                raise InputError(f"{archive}: {name!r} would be written outside the folder")
+                raise InputError(
+                    f"{archive}: {name!r} would be written outside the folder. Do not use it."
+                )
             allowance -= length
             if allowance < 0 or count > MAX_FILES:
                 raise InputError(
-                    f"{archive}: unpacks to over {MAX_EXPANSION} times its size or over "
-                    f"{MAX_FILES:,} files; if that is right, unpack it yourself"
+                    f"{archive}: it unpacks to over {MAX_EXPANSION} times its size or over "
+                    f"{MAX_FILES:,} files. If that is right, unpack it yourself."
                 )
             target = folder.joinpath(*path.parts)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +109,10 @@ def _tar_members(file: IO[bytes]) -> Iterator[Member]:
             if member.isfile() and (content := tar.extractfile(member)):
                 yield member.name, member.size, content
             elif not member.isdir():
-                raise InputError(f"{file.name}: {member.name!r} is a link or a device, not a file")
+                raise InputError(
+                    f"{file.name}: {member.name!r} is a link or a device, not a file. If you trust "
+                    "the archive, unpack it yourself."
+                )
         # tarfile takes a cut between files for the end. The true end is padded with zeros,
         # and reading it makes gzip verify its checksum.
         padding = tar.fileobj.read(2**24)
@@ -122,6 +128,6 @@ def _zip_members(file: IO[bytes]) -> Iterator[Member]:
             try:
                 content = archive.open(member)
             except RuntimeError as error:  # encrypted, or an unknown compression
-                raise InputError(f"{file.name}: {error}; unpack it yourself") from error
+                raise InputError(f"{file.name}: {error}. Unpack it yourself.") from error
             with content:
                 yield member.filename, member.file_size, content

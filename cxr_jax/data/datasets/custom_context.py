@@ -1,4 +1,4 @@
-"""The indication and the order of each row of a user's table.
+"""Reads the indication and the order of each row of a user's table.
 
 Most runs use neither, so nothing here refuses a table or warns of one.
 """
@@ -30,7 +30,7 @@ _COUNT = re.compile(r"\d{1,4}(\.0)?")  # a longer number is an id, which need no
 
 
 def context_columns(headings: Iterable[str]) -> dict[str, str]:
-    """The heading of each of COLUMNS that is among these."""
+    """Returns the heading of each of COLUMNS that is among these."""
     folded = {fold(heading): heading for heading in headings}
     found = {
         name: [folded[key] for key in map(fold, spellings) if key in folded]
@@ -42,7 +42,7 @@ def context_columns(headings: Iterable[str]) -> dict[str, str]:
 def read_orders(
     table: Path, headings: Mapping[str, str], cells: Mapping[str, Sequence[str]]
 ) -> tuple[list[Order], str]:
-    """Each row's order, by date or else by number, and why any row has none."""
+    """Returns each row's order, by date or else by number, and why any row has none."""
     problem = f"{table}: has no column such as study_date or study_order"
     if "order" in headings:
         problem = f"{table}: the column {headings['order']!r} has no count such as 1, 2 or 3"
@@ -58,7 +58,7 @@ def read_orders(
 
 
 def header_orders(headers: Mapping[Path, Header]) -> dict[Path, Order]:
-    """Nothing if they all have one date: an anonymiser may set that, and leave the times."""
+    """Returns the files' orders, unless all have one date, which an anonymiser may have set."""
     dates = [header.study_date for header in headers.values()]
     if len(set(dates) - {""}) > 1:
         with contextlib.suppress(InputError):

@@ -14,9 +14,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _DIGITS = re.compile(r"(\d{8})(\d{6})?(?:\.\d+)?")  # 20240131, and perhaps 143000
-_SERIAL = re.compile(
-    r"\d{5}(\.\d+)?"
-)  # a date in a spreadsheet's cell that is formatted as a number
+_SERIAL = re.compile(r"\d{5}(\.\d+)?")  # a spreadsheet's date, formatted as a number
 _SERIAL_ZERO = datetime.date(1899, 12, 30).toordinal()
 _EITHER_WAY = re.compile(r"\d\d? \d\d? (\d\d){1,2}")
 _ONE_WAY = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d")
@@ -24,7 +22,7 @@ _PLACEHOLDER = datetime.date(1901, 1, 1).toordinal()  # anonymisers write days u
 
 
 def read_dates(dates: Sequence[str], times: Sequence[str]) -> list[Order]:
-    """A column of dates, and one of times that may be blank. A cell that is no date gives ().
+    """Reads a column of dates and one of times, which may be blank. What is no date gives ().
 
     It raises InputError if the column as a whole does not say which of 3/4/2024 is the month.
     """
@@ -38,7 +36,7 @@ def read_dates(dates: Sequence[str], times: Sequence[str]) -> list[Order]:
 
 
 def _day_and_time(cell: str) -> tuple[str, float]:
-    """The day's numbers and words with spaces between them, and the time as `_time` gives it."""
+    """Splits a cell into the day's numbers and words, joined by spaces, and the time."""
     if match := _DIGITS.fullmatch(cell):
         return f"{cell[:4]} {cell[4:6]} {cell[6:8]}", float(match[2] or 0)
     if _SERIAL.fullmatch(cell):
@@ -51,7 +49,7 @@ def _day_and_time(cell: str) -> tuple[str, float]:
 
 
 def _time(cell: str) -> float:
-    """143000 for half past two, as MIMIC-CXR has it, and 0 if it is not known."""
+    """Returns 143000 for half past two, as MIMIC-CXR writes it, and 0 for an unknown time."""
     if not (clock := _CLOCK.search(cell)):
         return float(cell) if re.fullmatch(r"\d{1,6}(\.\d+)?", cell) else 0
     hour = int(clock[1]) % 12 + 12 * (clock[4].lower() == "p") if clock[4] else int(clock[1])
@@ -59,7 +57,7 @@ def _time(cell: str) -> float:
 
 
 def _days(texts: set[str]) -> dict[str, int]:
-    """The number of each day, or 0."""
+    """Returns the ordinal of each day, or 0 for a text that is no day."""
     open_ = sorted(filter(_EITHER_WAY.fullmatch, texts))
     days = {text: _day(text, *_ONE_WAY) for text in texts.difference(open_)}
 

@@ -23,7 +23,7 @@ _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
 def download_and_unpack(url: str) -> Path:
-    """The folder that holds the archive's files."""
+    """Returns the folder of an archive's files, and downloads it first if need be."""
     folder = cache_dir("downloads", fingerprint(url))
     archive, partial = folder / url.rpartition("/")[2], folder / "partial"
     furthest, waits = 0, iter(WAITS)
@@ -50,7 +50,7 @@ def download_and_unpack(url: str) -> Path:
 
 
 def _may_pass(error: Exception) -> bool:
-    """A full disk or a wrong address will not."""
+    """Returns whether another try may succeed, as it will not on a full disk."""
     if isinstance(error, urllib.error.HTTPError):
         return error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING
     return isinstance(error, (*_DROPS, ssl.SSLError))

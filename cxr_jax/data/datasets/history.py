@@ -9,7 +9,7 @@ from cxr_jax.data.study import Study
 
 
 def prior_rows(studies: Sequence[Study]) -> list[int | None]:
-    """For each study, the row of its patient's latest earlier study that has a report.
+    """Returns for each study the row of its patient's latest earlier study with a report.
 
     Pass one part of a split at a time, so that no prior comes from another.
     """
@@ -26,7 +26,7 @@ def prior_rows(studies: Sequence[Study]) -> list[int | None]:
 
 
 def warn_of_unknown_order(studies: Sequence[Study]) -> None:
-    """For a run that asks for priors: names what keeps its studies from having one."""
+    """Warns of what keeps studies from having a prior."""
     visits = Counter(patient_key(study.patient) for study in studies)
     causes = Counter(
         study.unordered or "their source has no dates"
@@ -38,7 +38,7 @@ def warn_of_unknown_order(studies: Sequence[Study]) -> None:
 
 
 def _precedes(one: Study, other: Study) -> bool:
-    """By what both say: a day with no time is neither before nor after any time of that day."""
+    """Returns whether `one` is surely earlier. A day with no time ties with all its times."""
     known = min(len(one.order), len(other.order))
     # A table may list each view of one examination as a study, with its own time.
     is_twin = one.order[:1] == other.order[:1] and one.report == other.report

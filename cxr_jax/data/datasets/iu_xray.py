@@ -1,4 +1,4 @@
-"""IU X-Ray in the layouts of Open-i, Kaggle and R2Gen. Each report is one patient."""
+"""Reads IU X-Ray in the layouts of Open-i, Kaggle and R2Gen. Each report is one patient."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
-from cxr_jax.data.datasets.dataset import Dataset, Record, Source
+from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Record, Source
 from cxr_jax.data.datasets.download import download_and_unpack
 from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
 from cxr_jax.data.tables.cells import or_blank
@@ -21,7 +21,6 @@ from cxr_jax.text.sections import section_text
 OPEN_I = "https://openi.nlm.nih.gov/imgs/collections"
 MIRROR_VARIABLE = "CXR_JAX_OPENI_URL"
 ARCHIVES = ("NLMCXR_reports.tgz", "NLMCXR_png.tgz")
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm")
 
 
 class _Report(NamedTuple):
@@ -34,6 +33,7 @@ class _Report(NamedTuple):
 
 
 def download(where: Source) -> Iterator[Record]:
+    """Lists the studies of Open-i's archives, which it downloads into the cache."""
     base = (os.environ.get(MIRROR_VARIABLE) or OPEN_I).rstrip("/")
     try:
         folders = [download_and_unpack(f"{base}/{name}") for name in ARCHIVES]
@@ -46,6 +46,7 @@ def download(where: Source) -> Iterator[Record]:
 
 
 def read(where: Source) -> Iterator[Record]:
+    """Lists the studies of a folder, an archive or an annotation file."""
     if not where.source:
         return download(where)
     source = where.path
@@ -75,14 +76,15 @@ def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[
     if tables := named(r"indiana_reports\.csv(\.gz)?"):
         if not projections:
             raise InputError(
-                f"{folder}: indiana_projections.csv, which lists the images, is missing or empty"
+                f"{folder}: indiana_projections.csv, which lists the images, is missing or empty. "
+                "Put it beside indiana_reports.csv."
             )
         return _records(_kaggle_reports(tables[0], projections), files, projections, folder, where)
     if annotations := named(r".*annotation.*\.json"):
         return r2gen.read(annotations[0], where.section)
     raise InputError(
-        f"{folder}: no IU X-Ray reports here. Expected Open-i's {ARCHIVES[0]} or its XML files, "
-        "Kaggle's indiana_reports.csv, or R2Gen's annotation.json"
+        f"{folder}: there are no IU X-Ray reports here. Name a folder with Open-i's {ARCHIVES[0]} "
+        "or its XML files, Kaggle's indiana_reports.csv, or R2Gen's annotation.json."
     )
 
 
@@ -93,14 +95,14 @@ def _records(
     folder: Path,
     where: Source,
 ) -> Iterator[Record]:
-    images = {_key(path.name): path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES}
+    images = {_key(path.name): path for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
     if not images:
-        raise InputError(f"{folder}: has reports but no images; add {ARCHIVES[1]} or its files")
+        raise InputError(f"{folder}: it has reports but no images. Add {ARCHIVES[1]}.")
     views = {_key(row["filename"]): row["projection"] for row in projections}
     seen, names = set(), where.finding_names
     for report in reports:
         if report.id in seen:
-            raise InputError(f"{folder}: has two reports for {report.id}")
+            raise InputError(f"{folder}: it has two reports for {report.id}. Remove one.")
         seen.add(report.id)
         # Open-i lists an image without its suffix.
         listed = {_key(name): (folder / name).with_suffix(".png") for name in report.images}
@@ -118,9 +120,9 @@ def _open_i_report(path: Path) -> _Report:
     try:
         root = ElementTree.parse(path).getroot()
     except ElementTree.ParseError as error:
-        raise InputError(f"{path}: not valid XML ({error})") from error
+        raise InputError(f"{path}: not valid XML ({error}). Download it again.") from error
     if (uid := root.find("uId[@id]")) is None:
-        raise InputError(f"{path}: not an Open-i report, since it has no uId")
+        raise InputError(f"{path}: it has no uId, so it is not an Open-i report. Move it away.")
     return _Report(
         id=uid.attrib["id"],
         findings=root.findtext(".//AbstractText[@Label='FINDINGS']", ""),
@@ -154,7 +156,7 @@ def _kaggle_rows(table: Path, *columns: str) -> Iterator[dict[str, str]]:
 
 
 def _key(image_name: str) -> str:
-    """The same for Open-i's CXR2_IM-0652-1001.png and Kaggle's 2_IM-0652-1001.dcm.png."""
+    """Returns one key for Open-i's CXR2_IM-0652-1001.png and Kaggle's 2_IM-0652-1001.dcm.png."""
     stem = image_name.lower().partition(".")[0].removeprefix("cxr")
     return stem.replace("1_1_", "1_") if stem.startswith("1_1_") else stem  # Open-i's CXR1_1_IM-...
 

@@ -1,4 +1,4 @@
-"""IU X-Ray's truth: from a report's MeSH major terms to the finding groups."""
+"""Derives IU X-Ray's labels from the MeSH major terms of its reports."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ _TERMS = {
 
 
 def mesh_labels(major_terms: Iterable[str], names: Sequence[str] = ()) -> dict[str, bool]:
-    """For each group, and each of `names` that MeSH codes, whether a term belongs to it."""
+    """Returns whether a term belongs to each group, and to each of `names` that MeSH codes."""
     terms = [term.strip().lower() for term in major_terms]
     return {
         name: any(re.search(pattern, term) for term in terms)

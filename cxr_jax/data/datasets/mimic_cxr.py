@@ -1,4 +1,4 @@
-"""MIMIC-CXR-JPG as PhysioNet ships it, or in R2Gen's layout.
+"""Reads MIMIC-CXR-JPG as PhysioNet ships it, or in R2Gen's layout.
 
 Its `-chexpert.csv` labels the impression, so it is no truth for the findings, and is not read.
 """
@@ -28,6 +28,7 @@ Listing = dict[tuple[str, str], tuple[str, list[str]]]  # patient, study -> spli
 
 
 def read(where: Source) -> Iterator[Record]:
+    """Lists the studies of a folder, an archive or an annotation file."""
     source, section = where.path, where.section
     if source.suffix.lower() == ".json":
         return r2gen.read(source, section)
@@ -40,8 +41,8 @@ def read(where: Source) -> Iterator[Record]:
         if annotation := min(folder.glob(f"{depth}*annotation*.json"), default=None):
             return r2gen.read(annotation, section)
     raise InputError(
-        f"{folder}: not MIMIC-CXR-JPG. Expected mimic-cxr-2.0.0-split.csv.gz beside files/, "
-        "or R2Gen's annotation.json"
+        f"{folder}: this is not MIMIC-CXR-JPG. Name a folder with mimic-cxr-2.0.0-split.csv.gz "
+        "beside files/, or with R2Gen's annotation.json."
     )
 
 
@@ -94,12 +95,12 @@ def _read_listing(table: Path) -> Listing:
             raise InputError(f"{table}, line {line}: the study is in both {first} and {split}")
         images.append(sys.intern(row["dicom_id"]))  # one string for the tables and the path
     if not listing:
-        raise InputError(f"{table}: lists no study")
+        raise InputError(f"{table}: it lists no study. Download it again.")
     return listing
 
 
 def _find_reports(root: Path, listing: Listing) -> Path:
-    """The folder whose files/ holds the reports."""
+    """Returns the folder whose files/ holds the reports."""
     folders = [root, root / REPORTS, root.parent / REPORTS, *root.glob("../../mimic-cxr/*/")]
     archives = (unpack(path) for f in folders if (path := f / f"{REPORTS}.zip").is_file())
     for folder in itertools.chain(folders, archives):
@@ -114,7 +115,7 @@ def _find_reports(root: Path, listing: Listing) -> Path:
 
 
 def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
-    """Each image's view, and when it was taken."""
+    """Returns each image's view, and when it was taken."""
     if not (table := _table(root, "metadata")):
         console.warn(
             f"{root}: mimic-cxr-2.0.0-metadata.csv.gz is missing, so views are chosen by file name"

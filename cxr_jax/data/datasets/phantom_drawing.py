@@ -1,4 +1,4 @@
-"""Synthetic frontal chests, drawn so that their findings decide their report.
+"""Draws synthetic frontal chests, whose findings decide their report.
 
 Sides follow the radiologist's convention: the patient's left is on the image's right.
 """
@@ -20,6 +20,8 @@ Shape = Float[np.ndarray, "height width"]  # 1 inside, 0 outside, soft at the ed
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Phantom:
+    """A drawn chest with its report and labels."""
+
     image: Float[np.ndarray, "height width"]
     report: str
     labels: dict[str, bool]
@@ -31,7 +33,7 @@ def phantom_id(index: int) -> str:
 
 
 def draw_visits(first: int, count: int) -> Iterator[Phantom]:
-    """One patient's studies in order. Each later report says what changed since the one before.
+    """Draws one patient's studies in order. Each later report says what has changed.
 
     Every visit's findings are drawn afresh, so no image says anything of the visit before it.
     """
@@ -43,7 +45,7 @@ def draw_visits(first: int, count: int) -> Iterator[Phantom]:
 
 
 def draw_phantom(index: int, sides: Sequence[str] = (), before: Phantom | None = None) -> Phantom:
-    """`sides` are those of any effusion and any nodule. The report compares it with `before`."""
+    """Draws a phantom, with any effusion and nodule on `sides`, and compares it to `before`."""
     rng = np.random.default_rng(index)
     enlarged = bool(rng.random() < 0.4)
     effusion, nodule = rng.choice(["", *SIDES], size=2, p=[0.5, 0.25, 0.25]).tolist()

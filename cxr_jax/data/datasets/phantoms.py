@@ -1,4 +1,4 @@
-"""Drawn phantoms as a source, saved as PNGs so that they take the path of real images."""
+"""Serves drawn phantoms as a dataset, saved as PNGs so that they are read as real images are."""
 
 from collections.abc import Iterator
 
@@ -14,9 +14,10 @@ MAX_PHANTOMS = 100_000
 
 
 def read(where: Source) -> Iterator[Record]:
+    """Draws and lists the phantoms."""
     count = where.phantoms
     if not 0 < count <= MAX_PHANTOMS:
-        raise InputError(f"the number of phantoms must be 1 to {MAX_PHANTOMS:,}, not {count}")
+        raise InputError(f"data.phantoms is {count}. The number must be 1 to {MAX_PHANTOMS:,}.")
     folder = cache_dir("phantoms")
     for index, phantom in enumerate(_draw(count, where.visits)):
         name, visit = phantom_id(index), index % where.visits

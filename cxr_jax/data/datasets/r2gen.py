@@ -1,4 +1,4 @@
-"""R2Gen's layout of either dataset: `annotation.json`, and `images/` beside it."""
+"""Reads R2Gen's layout of either dataset: `annotation.json`, with `images/` beside it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +9,12 @@ from cxr_jax.data.splits import read_split_file, study_id
 
 
 def read(annotation: Path, section: str) -> Iterator[Record]:
+    """Lists the studies of an annotation file, with its split."""
     if section != "findings":
-        raise InputError(f"{annotation}: R2Gen's layout holds findings only, not {section!r}")
+        raise InputError(
+            f"{annotation}: R2Gen's layout holds findings only, not {section!r}. Use the dataset's "
+            "own layout, or --config.data.section=findings."
+        )
     folder = annotation.parent / "images"
     records: dict[str, Record] = {}
     for split, entries in read_split_file(annotation).items():

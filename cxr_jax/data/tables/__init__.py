@@ -1,1 +1,1 @@
-"""A user's table, however it was saved, as rows."""
+"""Reads a user's table as rows, however it was saved."""

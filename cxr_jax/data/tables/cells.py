@@ -11,20 +11,20 @@ _EXPONENT = re.compile(r"([1-9])(?:[.,](\d+))?[eE]\+(\d{1,3})")
 
 
 def or_blank(cell: str) -> str:
-    """Nothing, for NA, nan, NULL, #N/A and the like."""
+    """Returns "" for NA, nan, NULL, #N/A and the like, and any other cell as it is."""
     return "" if _NO_VALUE.fullmatch(cell.lower()) else cell
 
 
 def restore_id(cell: str) -> str:
-    """120 for 120.0, 1.20E+02 and ="120". An id that has lost digits is refused."""
+    """Returns 120 for 120.0, 1.20E+02 and ="120". An id that has lost digits is refused."""
     if cell.isdecimal():
         return unicodedata.normalize("NFKC", cell)  # full-width digits
     if match := _EXPONENT.fullmatch(cell):
         digits, length = match[1] + (match[2] or ""), int(match[3]) + 1
         if len(digits) < length:
             raise InputError(
-                f"a spreadsheet has rounded the id {cell}, so different ids may now be equal; "
-                "export the table again with that column formatted as text"
+                f"a spreadsheet has rounded the id {cell}, so different ids may now be equal. "
+                "Export the table again with that column formatted as text."
             )
         return cell if digits[length:].strip("0") else digits[:length]
     match = re.fullmatch(r'(\d+)\.0|="(.*)"', cell)
@@ -41,7 +41,7 @@ def id_key(id_: str) -> str:
 
 
 def plain_number(id_: str) -> str:
-    """1234 for 1,234, 1.234, 1 234, 1234.00 and '1234. Any other id is only trimmed."""
+    """Returns 1234 for 1,234, 1.234, 1 234, 1234.00 and '1234, and any other id trimmed."""
     text = unicodedata.normalize("NFKC", id_).strip().lstrip("'")
     match = _FORMATTED.fullmatch(text)
     return re.sub(r"\D", "", match[1]) if match else text

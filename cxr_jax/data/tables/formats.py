@@ -27,6 +27,8 @@ Rating = Callable[[Sequence[str]], int]  # how much a row looks like the header;
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
+    """A table's headings, and its rows below them."""
+
     headings: list[str]
     rows: Rows
     text: str | None = None  # the whole file, if it is delimited text
@@ -34,10 +36,13 @@ class Grid:
 
 
 def read_grid(path: Path, rate: Rating, keys: Sequence[str], exact: bool = False) -> Grid:
-    """`keys` name the two columns of JSON's {id: text}. `exact` trusts every quote."""
+    """Reads a table, whose header is the row that `rate` puts highest.
+
+    `keys` name the two columns of JSON's {id: text}. `exact` trusts every quote.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _REFUSED:
-        raise InputError(f"{suffix} files are not read; save it as CSV or .xlsx")
+        raise InputError(f"{suffix} files are not read. Save it as CSV or .xlsx.")
     if suffix in (".xlsx", ".xlsm"):
         return _workbook(path, rate)
     text = read_text(path)
@@ -49,16 +54,17 @@ def read_grid(path: Path, rate: Rating, keys: Sequence[str], exact: bool = False
 
 
 def lines(text: str) -> Iterator[str]:
-    """With their ends. Unlike `splitlines`, it breaks at CR and LF alone, and copies lazily."""
+    """Yields lines with their ends. Unlike `splitlines`, it breaks at CR and LF alone."""
     return (line[0] for line in _LINE.finditer(text))
 
 
 def fold(heading: str) -> str:
+    """Returns a heading without its letter case, spaces and punctuation."""
     return re.sub(r"[\s_#.\ufeff-]+", "", heading).casefold()
 
 
 def _merit(cells: Sequence[str], rate: Rating) -> tuple[int, int]:
-    """Of rows that name as many columns, one with a lone cell is more likely a title."""
+    """Ranks a row as the header. Of rows that rate alike, a lone cell is more likely a title."""
     return rate(cells), min(2, sum(bool(cell.strip()) for cell in cells))
 
 
@@ -66,7 +72,7 @@ def _delimited(text: str, rate: Rating, exact: bool) -> Grid:
     if not text.strip():
         raise InputError("the file is empty")
     if text.count("\0", 0, 100) > 20:
-        raise InputError("not text, or UTF-16 with no byte-order mark; save it as UTF-8")
+        raise InputError("it is not text, or UTF-16 with no byte-order mark. Save it as UTF-8.")
     candidates = [
         (index, mark, next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True)))
         for index, line in enumerate(itertools.islice(lines(text), HEADER_SEARCH))
@@ -80,7 +86,7 @@ def _delimited(text: str, rate: Rating, exact: bool) -> Grid:
 def delimited_rows(
     body: Iterable[str], separator: str, width: int, number: int, exact: bool = False
 ) -> Rows:
-    """The rows of `body`, whose first line is line `number` of the file."""
+    """Yields the rows of `body`, whose first line is line `number` of the file."""
     raw: list[str] = []  # the lines of the current row
 
     def feed() -> Iterator[str]:
@@ -92,30 +98,30 @@ def delimited_rows(
         for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
             if any(cell.strip() for cell in cells[width:]):
                 raise InputError(
-                    f"line {number} has {len(cells)} cells, not {width}; give each column a "
+                    f"line {number} has {len(cells)} cells, not {width}. Give each column a "
                     f"heading, and put quotes around text that holds {separator!r}"
                 )
             if len(raw) > 1 and not exact and _swallows_rows(raw, separator, width):
                 raise InputError(
                     f"line {number}: a quote opens here and runs to line {number + len(raw) - 1}, "
-                    "over what look like other rows; close it, or if that is one text, put "
+                    "over what look like other rows. Close it, or if that is one text, put "
                     "quotes around every cell of its row"
                 )
             yield number, cells
             number += len(raw)
             raw.clear()
     except csv.Error as error:
-        raise InputError(f"line {number}: {error}; check its quotes") from error
+        raise InputError(f"line {number}: {error}. Check its quotes.") from error
 
 
 def _ends_padded(raw: Sequence[str]) -> bool:
-    """Whether spaces follow the row's closing quote, which the strict reader would refuse."""
+    """Returns whether spaces follow the row's closing quote, which `csv` would refuse."""
     padded = raw[-1].rstrip("\r\n").endswith(" ") and raw[-1].rstrip().endswith('"')
     return padded and sum(line.count('"') for line in raw) % 2 == 0
 
 
 def _swallows_rows(raw: Sequence[str], separator: str, width: int) -> bool:
-    """Whether each line of a quoted text would be a row by itself, as after a stray quote."""
+    """Returns whether each line of a quoted text looks like a row, as after a stray quote."""
     if width < 2 or (raw[0].startswith('"') and raw[-1].rstrip().endswith('"')):
         return False  # whoever quotes every cell has also escaped the quotes
 
@@ -128,7 +134,7 @@ def _swallows_rows(raw: Sequence[str], separator: str, width: int) -> bool:
 
 
 def _workbook(path: Path, rate: Rating) -> Grid:
-    """The one visible sheet that has the table."""
+    """Reads the one visible sheet that has the table."""
     sheets = {name: rows for name, rows in _read_sheets(path).items() if any(map(any, rows))}
     if not sheets:
         raise InputError("the file is empty")
@@ -140,7 +146,7 @@ def _workbook(path: Path, rate: Rating) -> Grid:
     name, *rivals = (name for name in sheets if ratings[name] == max(ratings.values()))
     if rivals and ratings[name]:
         raise InputError(
-            f"the sheets {name!r} and {rivals[0]!r} both hold such a table; join them, or hide one"
+            f"the sheets {name!r} and {rivals[0]!r} both hold such a table. Join them, or hide one."
         )
     if others := [other for other in sheets if other != name]:
         warn(f"{path}: only the sheet {name!r} is read, not {', '.join(map(repr, others))}")
@@ -170,7 +176,8 @@ def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
             raise
         except Exception as error:  # openpyxl has no one error for a damaged file
             raise InputError(
-                f"not an .xlsx workbook, or empty, damaged or locked by a password ({error})"
+                f"it is not an .xlsx workbook, or is empty, damaged or locked by a password "
+                f"({error}). Save it again, as CSV or .xlsx."
             ) from error
     if any(len(rows) > MAX_SHEET_ROWS for rows in sheets.values()):
         raise InputError(f"a sheet has over {MAX_SHEET_ROWS:,} rows")
@@ -178,7 +185,7 @@ def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
 
 
 def _json_records(value: Any, rate: Rating, keys: Sequence[str]) -> list[Any]:
-    """Takes a list of records, named lists of them (such as splits), COCO's, or {id: text}."""
+    """Returns the records of a list, of named lists such as splits, of COCO, or of {id: text}."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if isinstance(value.get("annotations"), list):  # COCO's other lists hold no text

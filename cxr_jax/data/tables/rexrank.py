@@ -13,20 +13,22 @@ _OWN_KEYS = {"key_image_path", "frontal_lateral", "section_findings", "section_i
 
 @dataclasses.dataclass(frozen=True)
 class RexrankFile:
+    """The studies of one of ReXrank's files."""
+
     path: Path
     studies: dict[str, dict[str, Any]]  # as they are in the file
 
     def text(self, id_: str, key: str) -> str:
-        """Empty where the study lacks it, which the file may mark with a bare NaN."""
+        """Returns a study's text, or "" if it has none, which the file may mark with NaN."""
         value = self.studies[id_].get(key)
         return value.strip() if isinstance(value, str) else ""
 
     def context(self, id_: str) -> str:
-        """Why the study was asked for, with the patient's age and sex."""
+        """Returns why the study was asked for, with the patient's age and sex."""
         return self.text(id_, "context")
 
     def images(self, root: Path | None = None) -> dict[str, dict[Path, str]]:
-        """Each study's files, the key image first, with their views where the file gives them.
+        """Returns each study's files, the key image first, with any views that are given.
 
         Paths are relative to `root`, or else to this file's folder.
         """
@@ -51,7 +53,7 @@ class RexrankFile:
 
 
 def read_rexrank(path: Path) -> RexrankFile | None:
-    """None if the file is a table of another kind."""
+    """Reads one of ReXrank's files, or returns None for a table of another kind."""
     if not path.name.lower().endswith((".json", ".json.gz")):
         return None
     with naming(path):

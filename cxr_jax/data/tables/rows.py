@@ -32,7 +32,7 @@ def iter_table(
     aliases: Names | None = None,
     ids: Collection[str] = ("id",),
 ) -> Iterator[tuple[int, Row]]:
-    """The asked columns of each row of a user's table, trimmed, with the row's line number.
+    """Yields each row of a user's table, with its line number and the asked columns, trimmed.
 
     An optional column that is absent has no key. The columns `ids` go through `restore_id`.
     """
@@ -42,7 +42,7 @@ def iter_table(
         if first := next(rows, None):
             yield from itertools.chain([first], rows)
         else:
-            warn(f"{path}: has no rows under its header")
+            warn(f"{path}: it has no rows under its header")
 
 
 def read_table(
@@ -51,7 +51,7 @@ def read_table(
     optional: Sequence[str] = (),
     aliases: Names | None = None,
 ) -> list[Row]:
-    """As `iter_table`, but doubts no row and mends no cell: for what `format_csv` wrote."""
+    """Reads what `format_csv` wrote. Unlike `iter_table`, it skips no row and mends no cell."""
     with naming(Path(path)):
         grid, places = open_table(Path(path), required, optional, aliases, exact=True)
         rows = ((number, cells) for number, cells in grid.rows if not is_blank(cells))
@@ -59,7 +59,7 @@ def read_table(
 
 
 def format_csv(columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> str:
-    """CSV in which text that looks like a formula gains an apostrophe, which reading removes."""
+    """Returns CSV, with an apostrophe before text like a formula. Reading removes that."""
     out = io.StringIO()
     plain = csv.writer(out, lineterminator="\n")
     quoted = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -72,7 +72,7 @@ def format_csv(columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[st
 
 
 def listing(items: Sequence[str], most: int = 10) -> str:
-    """The first few items, for a message."""
+    """Joins the first few items, for a message."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(item[:60] for item in items[:most]) + rest
 
@@ -84,7 +84,7 @@ def open_table(
     aliases: Names | None = None,
     exact: bool = False,
 ) -> tuple[Grid, dict[str, int]]:
-    """The table, and the position of each asked column that it has."""
+    """Returns the table, and the position of each asked column that it has."""
     names = {name: (name, *(aliases or {}).get(name, ())) for name in (*required, *optional)}
     spellings = [set(map(fold, headings)) for headings in names.values()]
 
@@ -100,11 +100,14 @@ def open_table(
 
 def require(grid: Grid, places: Mapping[str, int], names: Iterable[str]) -> None:
     if absent := [repr(name) for name in names if name not in places]:
-        raise InputError(f"no column {', '.join(absent)} (found: {quoting(grid.headings)})")
+        raise InputError(
+            f"there is no column {', '.join(absent)} (found: {quoting(grid.headings)}). Add "
+            "it, or rename the one that holds it."
+        )
 
 
 def locate(headings: Sequence[str], names: Names) -> dict[str, int]:
-    """The position of each asked column that is among the headings."""
+    """Returns the position of each asked column that is among the headings."""
     folded = [fold(heading) for heading in headings]
     places = {}
     for name, spellings in names.items():
@@ -112,18 +115,19 @@ def locate(headings: Sequence[str], names: Names) -> dict[str, int]:
         if found is None:
             continue
         if folded.count(found) > 1:
-            raise InputError(f"two columns are named {found!r}")
+            raise InputError(f"two columns are named {found!r}. Rename or remove one.")
         places[name] = folded.index(found)
     return places
 
 
 def unused(headings: Sequence[str], places: Mapping[str, int]) -> list[str]:
-    """The headings of the other columns, but for a data frame's index."""
+    """Returns the headings of the other columns, except for a data frame's index."""
     others = (h.strip() for place, h in enumerate(headings) if place not in places.values())
     return [heading for heading in others if heading and not heading.startswith("Unnamed: ")]
 
 
 def quoting(headings: Iterable[str]) -> str:
+    """Joins headings in quotes, for a message."""
     return listing([repr(heading.strip()) for heading in headings if heading.strip()], most=30)
 
 
@@ -135,7 +139,7 @@ def user_rows(
     ids: Collection[str],
     keep_blank: bool = False,
 ) -> Iterator[tuple[int, Row]]:
-    """The rows that hold data: not the header again, as in joined files, and not totals."""
+    """Yields the rows that hold data, and skips totals and a repeated header."""
     for number, cells in grid.rows:
         if is_blank(cells):
             if keep_blank:
@@ -162,6 +166,7 @@ def pick(
     places: Mapping[str, int],
     needed: Collection[str],
 ) -> Row:
+    """Returns a row's cells at `places` as text. The columns `needed` must have a cell."""
     row = {}
     for name, place in places.items():
         value = cells[place] if place < len(cells) else ABSENT
@@ -181,8 +186,9 @@ def pick(
 
 
 def refuse_repeats(ids: Iterable[str]) -> None:
+    """Raises InputError if an id occurs twice."""
     if repeated := [id_ for id_, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"repeated ids: {listing(repeated)}")
+        raise InputError(f"it has repeated ids: {listing(repeated)}. Give each study one row.")
 
 
 def _escape(cell: str) -> str:

@@ -27,11 +27,13 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def check_size(size: int) -> None:
+    """Refuses a table that is over the limit."""
     if size > MAX_BYTES:
-        raise InputError(f"holds over {MAX_BYTES:,} bytes, the limit for a table")
+        raise InputError(f"it holds over {MAX_BYTES:,} bytes, the limit for a table. Divide it.")
 
 
 def read_text(path: Path) -> str:
+    """Returns a file's text, in whichever of ENCODINGS it was saved."""
     check_size(path.stat().st_size)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         data = bytearray()
@@ -44,15 +46,16 @@ def read_text(path: Path) -> str:
 
     decoded = UnicodeDammit(bytes(data), user_encodings=["utf-8", "cp1252"])
     if decoded.original_encoding not in ENCODINGS or decoded.contains_replacement_characters:
-        raise InputError("not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if decoded.original_encoding == "cp1252":
-        warn(f"{path}: not UTF-8, so it is read as Windows-1252 (Western European)")
+        warn(f"{path}: it is not UTF-8, so it is read as Windows-1252 (Western European)")
     if (text := decoded.unicode_markup or "").startswith("```"):
-        raise InputError("line 1 is a Markdown code fence (```); remove the fences")
+        raise InputError("line 1 is a Markdown code fence (```). Remove the fences.")
     return text
 
 
 def parse_json(text: str) -> Any:
+    """Parses JSON, and refuses an object that repeats a key."""
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except (ValueError, RecursionError) as error:

@@ -1,6 +1,7 @@
 """A user's table of labels, in the forms that people have. Every table is invented."""
 
 import json
+import re
 
 import pytest
 from data_kit import read_source, write_table
@@ -27,10 +28,9 @@ def labels(folder, text, findings=""):
     names = Source(findings=findings).finding_names
     rows = (found[image].labels if image in found else {} for image in "abcd")
     cells = ("".join(str(int(row[n])) if n in row else "?" for n in names) for row in rows)
-    return " ".join(cells).removesuffix(" " + "?" * len(names))
+    return re.sub(r"( \?+)+$", "", " ".join(cells))
 
 
-# fmt: off
 @pytest.mark.parametrize(
     ("findings", "text", "expected"),
     [
@@ -52,7 +52,8 @@ def labels(folder, text, findings=""):
         ("nodule,chest_tube,hernia",
          "image,findings | a,Mass|Chest tube | b,No Finding | c,Edema; Nodule | d,NA",
          "11? 00? 10?"),
-        ("effusion,edema", "image,labels | a,['Effusion' 'Edema'] | b,[] | c,['Edema']", "11 00 01"),
+        ("effusion,edema", "image,labels | a,['Effusion' 'Edema'] | b,[] | c,['Edema']",
+         "11 00 01"),
         ("pneumonia,covid_19",
          "image,diagnosis | a,Pneumonia/Viral/COVID-19 | b,Viral pneumonia | c,Not pneumonia",
          "11 10 00"),
@@ -81,8 +82,7 @@ def labels(folder, text, findings=""):
         ("edema", "image,class_name,rad_id | a,Edema,R1 | a,Edema,R1 | a,Mass,R2 | a,No finding,R3"
          " | b,Edema,R1 | b,Mass,R1 | b,Edema,R2 | b,Mass,R3 | c,Mass,R1", "0 1 0"),
     ],
-)
-# fmt: on
+)  # fmt: skip
 def test_labels_as_people_write_them(tmp_path, findings, text, expected):
     assert labels(tmp_path, text, findings) == expected
 
@@ -151,7 +151,9 @@ def test_boxes_as_people_write_them(tmp_path, text):
 
 def test_several_boxes_in_a_cell_or_in_a_json_tables_own_list(tmp_path):
     expected = {"nodule": ((0.1, 0.1, 0.5, 0.5), (0.6, 0.6, 1, 1))}
-    assert studies(tmp_path, "image,mass,mass_box | a,1,.1 .1 .5 .5|.6 .6 1 1")["a"].boxes == expected
+    assert (
+        studies(tmp_path, "image,mass,mass_box | a,1,.1 .1 .5 .5|.6 .6 1 1")["a"].boxes == expected
+    )
     drawn = [STUDIO, STUDIO | {"x": 60, "y": 60}]
     text = json.dumps([{"image": "a", "label": drawn}])
     assert studies(tmp_path, text, name="table.json")["a"].boxes == expected
@@ -217,7 +219,9 @@ def test_an_unused_column_of_labels_is_named_with_its_flag(tmp_path, capsys):
 
 
 def test_labels_with_few_reports(tmp_path):
-    text = "image,report,edema,effusion,diagnosis\na,Wet.,1,,pneumonia\nb,,0,,\nc,-,NA,,\nd,Dry.,NA,,"
+    text = (
+        "image,report,edema,effusion,diagnosis\na,Wet.,1,,pneumonia\nb,,0,,\nc,-,NA,,\nd,Dry.,NA,,"
+    )
     found = read_source("custom", write_table(tmp_path, text, *"abcd"))
     assert [(s.report, s.labels) for s in found.studies] == [
         ("Wet.", {"edema": True}),
@@ -237,7 +241,9 @@ def test_the_shared_tables_read_as_their_plain_forms(shared):
     assert len(tables) == 11
     for table in tables:
         plain = table.with_name("plain.csv")
-        findings = ",".join(h for h in plain.read_text().split()[0].split(",")[2:] if "box" not in h)
+        findings = ",".join(
+            h for h in plain.read_text().split()[0].split(",")[2:] if "box" not in h
+        )
         if table.parent.name == "minus_one":
             with pytest.raises(InputError, match="has -1 and no 0"):
                 read(table, findings)

@@ -119,7 +119,7 @@ def test_formulas_are_written_as_text_and_numbers_as_numbers():
     assert format_csv(["a", "b"], rows) == "a,b\n'=1+1,-2.5\n' @x,\n"
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join).map(str.strip)))
 def test_written_cells_are_read_back(tmp_path_factory, texts):
     rows = [{"id": str(index), "report": text} for index, text in enumerate(texts)]

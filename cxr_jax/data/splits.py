@@ -71,7 +71,8 @@ def split_fold(studies: Sequence[Study], folds: int, fold: int, seed: int) -> Pa
     patients = _shuffled_patients(studies, seed)
     if len(patients) < 2 * folds:
         raise InputError(
-            f"{folds} folds need at least {2 * folds} patients, not {len(patients)}. Lower data.folds."
+            f"{folds} folds need at least {2 * folds} patients, not {len(patients)}. "
+            "Lower data.folds."
         )
     tested = set(patients[fold::folds])
     others = [study for study in studies if patient_key(study.patient) not in tested]

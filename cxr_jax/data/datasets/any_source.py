@@ -66,7 +66,7 @@ def _recognise(path: Path) -> tuple[str, Dataset]:
                 return dataset.name, dataset
     if not kind:
         raise InputError(
-            f"{path}: this is not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a table, "
-            "name that."
+            f"{path}: this is not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a "
+            "table, name that."
         )
     return kind, custom.DATASET

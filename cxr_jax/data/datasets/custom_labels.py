@@ -24,11 +24,11 @@ LIST = re.compile(r"(finding)?labels?|labelname|findings?(list|name)?|choices?")
 _DIAGNOSIS = re.compile(r"diagnos[ie]s|patholog(y|ies)|class(es|name)?|diseases?|abnormality")
 _ANSWER = re.compile(r"(is)?(present|positive)|presence|value|status|answer|result|label|target")
 _READER = re.compile(
-    r"(rad(iologist)?|reader|annotator|rater|labell?er|reviewer|observer|grader|expert|doctor)"
-    r"(id|name|no|number)?"
+    r"(rad(iologist)?|reader|annotator|rater|labell?er|reviewer|observer|grader|expert|doctor|user)"
+    r"(id|name|no|number|email)?|(read|annotated|labell?ed|completed|created)by"
 )
 _BOX_CELL = re.compile(r"(.*?)(b|bounding)?box(es)?")
-_BOX_NUMBER = re.compile(rf"(.*?)(?:b?box\[?)?({'|'.join(label_cells.BOX_KEY)})\]?")
+_BOX_NUMBER = re.compile(rf"(.*?)(?:b?box\[?|roi|rect)?({'|'.join(label_cells.BOX_KEY)})\]?")
 _NOTHING = ("no_finding", "normal", "none", "negative", "healthy", "no_abnormality")
 _COMMON = (*KNOWN, *map(own_name, OBSERVATIONS), "fibrosis", "hernia", *_NOTHING)
 
@@ -43,8 +43,7 @@ class LabelColumns:
     def __init__(self, columns: Columns, asked: Sequence[str], has_reports: bool) -> None:
         self.columns, self.asked = columns, tuple(asked)
         self.reader = next((h for h in columns if _READER.fullmatch(fold(h))), None)
-        self._box_cells = {h: m[1] for h in columns if (m := _BOX_CELL.fullmatch(fold(h)))}
-        self._box_numbers = _box_numbers(columns)
+        self._box_cells, self._box_numbers = _box_columns(columns, asked)
         boxed = [*self._box_cells, *(h for own in self._box_numbers.values() for h in own.values())]
         filled = {
             heading: counts
@@ -80,7 +79,8 @@ class LabelColumns:
 
         flagged = {name for own in self._flags.values() for name in own}
         self.names = [name for name in asked if name in flagged | self._listed]
-        self.used = [*self._flags, *self._lists, *answers[:1], *boxed, *filter(None, [self.reader])]
+        aids = [*answers[:1], *boxed, *filter(None, [self.reader])] if self.names else []
+        self.used = [*self._flags, *self._lists, *aids]
         offered = [h for h in flags if share[h] == 1 and h not in self.used]
         offered += [label for h in listed for label in listed[h] if not self._named(label)]
         # Findings that the table seems to label, and that nobody asked for.
@@ -185,9 +185,8 @@ class LabelColumns:
         """Yields a row's boxes by finding, and whether the box itself makes that present."""
         drawn = []
         for heading, owner in self._box_cells.items():
-            if not owner or any(counts_for(name, owner) for name in self.asked):
-                found = label_cells.read_boxes(self.columns[heading][row], in_order=bool(owner))
-                drawn += [Entry(owner or entry.label, entry.box) for entry in found]
+            found = label_cells.read_boxes(self.columns[heading][row], in_order=bool(owner))
+            drawn += [Entry(owner or entry.label, entry.box) for entry in found]
         for owner, headings in self._box_numbers.items():
             parts = {part: or_blank(self.columns[h][row]) for part, h in headings.items()}
             if parts["left"] or parts["top"]:
@@ -259,13 +258,24 @@ def _findings_in(label: str, names: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _box_numbers(headings: Iterable[str]) -> dict[str, dict[str, str]]:
-    """Finds boxes that have a column for each number, by the finding that the headings name."""
-    found: dict[str, dict[str, str]] = {}
+def _box_columns(
+    headings: Iterable[str], asked: Sequence[str]
+) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+    """Finds the columns that hold whole boxes, and those that hold one number of a box.
+
+    Each has an owner: the finding that its heading names, or "" if the row names it.
+    """
+    whole: dict[str, str] = {}
+    numbers: dict[str, dict[str, str]] = {}
     for heading in headings:
-        if match := _BOX_NUMBER.fullmatch(fold(heading)):
-            found.setdefault(match[1], {})[label_cells.BOX_KEY[match[2]]] = heading
-    return {owner: parts for owner, parts in found.items() if label_cells.is_box(parts)}
+        match = _BOX_CELL.fullmatch(fold(heading)) or _BOX_NUMBER.fullmatch(fold(heading))
+        if not match or (match[1] and not any(counts_for(name, match[1]) for name in asked)):
+            continue
+        if match.re is _BOX_CELL:
+            whole[heading] = match[1]
+        else:
+            numbers.setdefault(match[1], {})[label_cells.BOX_KEY[match[2]]] = heading
+    return whole, {owner: parts for owner, parts in numbers.items() if label_cells.is_box(parts)}
 
 
 def _share_of_flags(cells: Counter[str]) -> float:

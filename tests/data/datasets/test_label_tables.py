@@ -1,7 +1,6 @@
 """A user's table of labels, in the forms that people have. Every table is invented."""
 
 import json
-import re
 
 import pytest
 from data_kit import read_source, write_table
@@ -23,12 +22,14 @@ def studies(folder, text, findings="", name="table.csv"):
 
 
 def labels(folder, text, findings=""):
-    """For each of a to d, the findings' labels as 1, 0 or ?, up to the last that has any."""
+    """Returns each image's labels as 1, 0 or ?, in the order of the findings."""
     found = studies(folder, text, findings)
     names = Source(findings=findings).finding_names
-    rows = (found[image].labels if image in found else {} for image in "abcd")
+    rows = (
+        found[image].labels if image in found else {} for image in "abcd" if f"| {image}" in text
+    )
     cells = ("".join(str(int(row[n])) if n in row else "?" for n in names) for row in rows)
-    return re.sub(r"( \?+)+$", "", " ".join(cells))
+    return " ".join(cells)
 
 
 @pytest.mark.parametrize(
@@ -46,12 +47,12 @@ def labels(folder, text, findings=""):
         ("edema,mass", "image,edema,mass,portable | a,1,0,1 | b,,,1 | c,,1,0", "10 ?? 01"),
         ("edema", "image,edema | a,x | b, | c,", "1 0 0"),
         ("edema", "image,edema,No Finding,Fracture | a,,1, | b,,, | c,,,1 | d,-1,,", "0 ? 0 1"),
-        ("edema", "image,finding | a,Edema | b, | c,Normal | d,todo", "1 ? 0"),
+        ("edema", "image,finding | a,Edema | b, | c,Normal | d,todo", "1 ? 0 ?"),
         ("edema", "image,finding | a,Edema | b, | c,Mass", "1 0 0"),
         # A list of findings
         ("nodule,chest_tube,hernia",
          "image,findings | a,Mass|Chest tube | b,No Finding | c,Edema; Nodule | d,NA",
-         "11? 00? 10?"),
+         "11? 00? 10? ???"),
         ("effusion,edema", "image,labels | a,['Effusion' 'Edema'] | b,[] | c,['Edema']",
          "11 00 01"),
         ("pneumonia,covid_19",
@@ -160,6 +161,11 @@ def test_several_boxes_in_a_cell_or_in_a_json_tables_own_list(tmp_path):
     drawn[0] = STUDIO | {"rotation": 30}
     with pytest.raises(InputError, match="rotated"):
         studies(tmp_path, json.dumps([{"image": "a", "label": drawn}]), name="table.json")
+
+
+def test_boxes_of_no_finding_that_is_read_are_named(tmp_path, capsys):
+    studies(tmp_path, "image,mass,lung_box,cx,cy,w,h | a,1,1 1 9 9,5,5,2,2")
+    assert "not used: 'lung_box', 'cx', 'cy', 'w', 'h'" in capsys.readouterr().err
 
 
 def test_an_id_finds_its_file(tmp_path):

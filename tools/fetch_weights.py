@@ -5,14 +5,12 @@ Files are asked for by name, as the package does, since not every mirror can lis
 
 from huggingface_hub import hf_hub_download
 
-from cxr_jax.encoders.weights import REVISIONS, WEIGHTS_FILE
+from cxr_jax.encoders.weights import PREPROCESSOR, REVISIONS, WEIGHTS_FILE
 from cxr_jax.findings.chexbert import BERT
 
-PREPROCESSOR = ("preprocessor_config.json",)
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 OTHER_FILES = {
-    "facebook/dinov2-base": PREPROCESSOR,
-    "facebook/dinov2-small": PREPROCESSOR,
+    "facebook/dinov2-small": (PREPROCESSOR,),
     "timm/resnet50.a1_in1k": (),
     "timm/vgg16.tv_in1k": (),
     "HuggingFaceTB/SmolLM2-135M-Instruct": TOKENIZER,

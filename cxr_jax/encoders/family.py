@@ -18,6 +18,7 @@ from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.weights import (
     RANDOM,
+    SETTING,
     Shapes,
     iter_tensors,
     locate,
@@ -36,7 +37,6 @@ FEATURE_DTYPE = np.float16
 MAX_IMAGE_SIZE = 2048
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-SETTING = "encoder.weights"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

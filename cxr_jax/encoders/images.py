@@ -18,7 +18,7 @@ else:  # a program that is compiled ahead describes its arguments in the same cl
 
 @flax.struct.dataclass
 class Images:
-    """Views come in no order. A study with fewer than there are slots repeats its own."""
+    """Holds each study's views in no order. One with fewer views than slots repeats its own."""
 
     features: tuple[Activations, ...]  # of each part of the encoder; leaves are [batch views ...]
     views: Bool[AnyArray, "batch views"]  # false on the repeats

@@ -18,9 +18,13 @@ from cxr_jax.base.storage import read_json
 Shapes = Mapping[str, tuple[int, ...]]
 
 RANDOM = "random"  # in place of weights: seeded random ones, which must be asked for by name
+SETTING = "encoder.weights"
+PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"  # in its place, where the weights come in shards
 HUB_MODEL = re.compile(r"(?P<name>\w[\w.-]*/[\w.-]+)(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?")
+AGAIN = "Fetch or copy the model again."
+OTHER_MODEL = "These are the weights of another kind of network, so name others."
 RAD_DINO_WEIGHTS = "microsoft/rad-dino"
 # The hub models that are a default. A name alone would follow whatever its owner uploads next.
 REVISIONS = {
@@ -35,9 +39,9 @@ REVISIONS = {
 
 
 def locate(source: str, setting: str, filename: str = WEIGHTS_FILE) -> Path:
-    """A file of a folder, or of the hub's OWNER/NAME[@REVISION], downloaded if need be.
+    """Finds a file of a folder, or of the hub's OWNER/NAME[@REVISION], and downloads it if needed.
 
-    For weights that come in shards, it is their index. `setting` is for messages.
+    For weights that come in shards, it returns their index. `setting` is the key for messages.
     """
     advice = f"--config.{setting}=FOLDER, a folder that holds {filename}."
     names = [filename, INDEX_FILE] if filename == WEIGHTS_FILE else [filename]
@@ -54,7 +58,7 @@ def locate(source: str, setting: str, filename: str = WEIGHTS_FILE) -> Path:
 
 
 def _download(model: str, revision: str | None, names: list[str]) -> Path:
-    """The first of the named files that the model has. What is cached needs no network."""
+    """Returns the first of the named files that the model has. A cached one needs no network."""
     import huggingface_hub as hub  # slow to import, and not needed with a folder
 
     def cached(name: str, revision: str | None) -> str | None:
@@ -79,51 +83,75 @@ def _download(model: str, revision: str | None, names: list[str]) -> Path:
     return path
 
 
+def read_settings(source: str, filename: str, optional: bool = False) -> dict[str, Any]:
+    """Reads a JSON file that came with an encoder. A folder may lack one that is optional."""
+    local = Path(source).expanduser()
+    folder = local.parent if local.is_file() else local
+    if optional and folder.is_dir() and not (folder / filename).exists():
+        return {}
+    settings = read_json(path := locate(source, SETTING, filename))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: this file holds no settings. {AGAIN}")
+    return settings
+
+
 def tensor_names(path: Path) -> set[str]:
-    """Of a safetensors file, or of all the shards that an index lists."""
+    """Lists the tensors of a safetensors file, or of all the shards that an index names."""
     return set(_tensor_files(path))
 
 
+def stored_shapes(path: Path) -> Shapes:
+    """Returns the shape of every tensor, without reading its numbers."""
+    shapes = {}
+    for shard in sorted(set(_tensor_files(path).values())):
+        with _open(shard) as file:
+            shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    return shapes
+
+
 def iter_tensors(path: Path, shapes: Shapes) -> Iterator[tuple[str, np.ndarray]]:
-    """The named tensors as float32, each checked against its expected shape."""
+    """Yields the named tensors as float32, and checks each against its expected shape."""
     files = _tensor_files(path)
     if missing := [name for name in shapes if name not in files]:
-        raise InputError(f"{path}: has no tensor named {missing[0]}")
+        raise InputError(f"{path}: has no tensor named {missing[0]}. {OTHER_MODEL}")
     for shard, names in itertools.groupby(shapes, files.__getitem__):
         with _open(shard) as file:
             for name in names:
                 tensor = file.get_tensor(name)
                 if tensor.shape != shapes[name]:
                     raise InputError(
-                        f"{shard}: {name} has shape {tensor.shape}, not {shapes[name]}"
+                        f"{shard}: {name} has shape {tensor.shape}, not {shapes[name]}. "
+                        + OTHER_MODEL
                     )
                 yield name, tensor.astype(np.float32, copy=False)
 
 
 def _tensor_files(path: Path) -> dict[str, Path]:
-    """The file that holds each tensor."""
+    """Maps each tensor's name to the file that holds it."""
     if path.suffix != ".json":
         with _open(path) as file:
             return dict.fromkeys(file.keys(), path)
     try:  # `with_name` refuses a shard in another folder
         return {name: path.with_name(file) for name, file in read_json(path)["weight_map"].items()}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: not an index of the safetensors files beside it") from error
+        raise InputError(
+            f"{path}: not an index of the safetensors files beside it. {AGAIN}"
+        ) from error
 
 
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[Any]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise InputError(f"{path}: no such file. {AGAIN}")
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
     except SafetensorError as error:
-        raise InputError(f"{path}: not a whole safetensors file ({error})") from error
+        raise InputError(f"{path}: not a whole safetensors file ({error}). {AGAIN}") from error
 
 
 def tensors_sha256(tensors: Iterable[tuple[str, np.ndarray]]) -> str:
-    """The same for the same numbers, whatever else their file holds."""
+    """Hashes the tensors' names, shapes and numbers, in whatever order they come."""
     digests = sorted(
         (name, tensor.shape, hashlib.sha256(np.ascontiguousarray(tensor).data).hexdigest())
         for name, tensor in tensors
@@ -132,7 +160,7 @@ def tensors_sha256(tensors: Iterable[tuple[str, np.ndarray]]) -> str:
 
 
 def random_tensors(shapes: Shapes) -> dict[str, np.ndarray]:
-    """For a network in PyTorch's layout, and the same on every machine."""
+    """Draws weights for a network in PyTorch's layout, the same on every machine."""
     rng = np.random.RandomState(0)
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:

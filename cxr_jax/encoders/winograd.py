@@ -39,7 +39,7 @@ def transform_kernel(
 def convolve(
     x: Float[Array, "batch height width c_in"], kernel: Float[Array, "36 c_in c_out"]
 ) -> Float[Array, "batch height width c_out"]:
-    """A convolution with SAME padding, by a kernel from `transform_kernel`."""
+    """Convolves with SAME padding, by a kernel from `transform_kernel`."""
     batch, height, width, _ = x.shape
     x = jnp.pad(x, ((0, 0), (1, 1 + -height % TILE), (1, 1 + -width % TILE), (0, 0)))
     if height < BANDED_FROM or height % BAND:
@@ -66,6 +66,6 @@ def _convolve_tiles(
 
 
 def _combine(matrix: Sequence[Sequence[int]], parts: Sequence[Array], axis: int) -> Array:
-    """`matrix @ parts` as sums, which skips the matrix's zeros."""
+    """Computes `matrix @ parts` as sums, which skips the matrix's zeros."""
     rows = [sum(m * part for m, part in zip(row, parts, strict=True) if m) for row in matrix]
     return jnp.stack(rows, axis)

@@ -4,6 +4,7 @@
     x   += W_down (silu(W_gate n) * W_up n),                     n = rms_norm(x)
     W n  = W_0 n + B A n,   where only A and B are trained
 
+Qwen2 adds biases, Qwen3 normalises each head's queries and keys, and Mistral has a sliding window.
 The blocks' weights are stacked along a first axis, so that one scanned block is compiled for all.
 """
 
@@ -17,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cxr_jax.base.products import einsum, matmul
@@ -43,10 +45,12 @@ class Architecture:
     epsilon: float = 1e-5
     tied: bool = True  # whether the embeddings are the head too
     biased: tuple[str, ...] = ()  # the projections that have a bias
+    normed: tuple[str, ...] = ()  # the projections whose heads are normalised
+    window: int = 0  # above 0, a token sees only so many of the latest ones, itself included
 
     @property
     def projections(self) -> dict[str, tuple[int, int]]:
-        """The inputs and the outputs of each of a block's matrices."""
+        """Returns the inputs and the outputs of each of a block's matrices."""
         queries, keys = self.heads * self.dim, self.key_heads * self.dim
         return {
             "q": (self.width, queries),
@@ -61,19 +65,20 @@ class Architecture:
     @property
     def block_shapes(self) -> dict[str, tuple[int, ...]]:
         norms = dict.fromkeys(("attention_norm", "mlp_norm"), (self.width,))
+        norms |= {f"{name}_norm": (self.dim,) for name in self.normed}
         biases = {f"{name}_bias": self.projections[name][1:] for name in self.biased}
         return {**self.projections, **norms, **biases}
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of all the frozen weights."""
+        """Returns the shapes of all the frozen weights."""
         tables = dict.fromkeys(["embed", "head"][: 2 - self.tied], (self.vocabulary, self.width))
         blocks = {name: (self.depth, *shape) for name, shape in self.block_shapes.items()}
         return {**tables, **blocks, "norm": (self.width,)}
 
 
 class Cache(NamedTuple):
-    """The keys and values of the tokens so far, with room for more."""
+    """Holds the keys and values of the tokens so far, with room for more."""
 
     keys: list[Float[Array, "batch key_heads room dim"]]  # of each block
     values: list[Float[Array, "batch key_heads room dim"]]
@@ -81,7 +86,7 @@ class Cache(NamedTuple):
 
 
 class Merged(NamedTuple):
-    """W_0 + B A, as a CPU is quickest to apply it to a few rows: from the left."""
+    """Applies W_0 + B A from the left, which on a CPU is quickest for a few rows."""
 
     matrix: Float[Array, "outputs inputs"]
 
@@ -90,11 +95,12 @@ class Merged(NamedTuple):
 
 
 class Llama(nn.Module):
-    """Padding may lie anywhere: it is not seen, and takes no position."""
+    """Runs the language model. Padding may lie anywhere: it is unseen, and takes no position."""
 
     net: Architecture
     rank: int
     remat: bool = False  # keep only each block's input for the backward pass
+    shard: bool = False  # whether the frozen weights are spread over the devices
 
     def setup(self) -> None:
         def unloaded(shape: tuple[int, ...]) -> Array:
@@ -113,29 +119,46 @@ class Llama(nn.Module):
         return self.frozen["embed"][ids]
 
     def head(self, ids: Int[np.ndarray, " pieces"]) -> Float[Array, "width pieces"]:
-        """The output layer, for these tokens alone."""
-        return self.frozen["embed" if self.net.tied else "head"][ids].T
+        """Returns the output layer, for these tokens alone."""
+        return self.laid_out(self.frozen["embed" if self.net.tied else "head"][ids].T)
 
     def logits(self, x: Vectors, head: Float[Array, "width pieces"]) -> Array:
-        """In float32, since bfloat16 is too coarse to tell the likeliest tokens apart."""
+        """Returns logits in float32, since bfloat16 cannot tell the likeliest tokens apart."""
         x = rms_norm(x, self.frozen["norm"], self.net.epsilon)
         return jnp.matmul(x, head, preferred_element_type=jnp.float32)
 
     def __call__(self, x: Vectors, visible: Visible) -> tuple[Vectors, tuple[Array, Array]]:
         """Reads whole texts. It also gives every block's keys and values."""
-        angles = _angles(self.net, visible.cumsum(1) - 1)
+        angles = _angles(self.net, positions := visible.cumsum(1) - 1)
         mask = visible[:, None, None] & np.tri(x.shape[1], dtype=bool)
+        if self.net.window:
+            mask &= (positions[:, :, None] - positions[:, None] < self.net.window)[:, None]
 
         def attend(queries: Heads, keys: Heads, values: Heads) -> tuple[Heads, PyTree]:
             return jax.nn.dot_product_attention(queries, keys, values, mask=mask), (keys, values)
 
+        def layer(x: Vectors, weights: PyTree) -> tuple[Vectors, PyTree]:
+            x, cached = block(self.net, angles, attend, x, self.laid_out(weights))
+            return self.laid_out(x, "batch"), cached
+
         # What lies between the products is quicker to compute again than to keep.
         kept = jax.checkpoint_policies.save_only_these_names(*["product"] * (not self.remat))
-        layer = functools.partial(block, self.net, angles, attend)
-        return jax.lax.scan(jax.checkpoint(layer, policy=kept, prevent_cse=False), x, self.blocks)
+        body = jax.checkpoint(layer, policy=kept, prevent_cse=False)
+        return jax.lax.scan(body, self.laid_out(x, "batch"), self.blocks)
+
+    @nn.nowrap
+    def laid_out(self, tree: PyTree, *axes: str) -> PyTree:
+        """Has a sharded model keep these arrays whole on each device, or split along `axes`.
+
+        Left to itself, XLA would keep the weights apart and exchange the far larger activations.
+        """
+        mesh = jax.typeof(self.frozen["embed"]).sharding.mesh
+        if not (self.shard and mesh.auto_axes):
+            return tree
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec(*axes)))
 
     def prefill(self, x: Vectors, visible: Visible, room: int) -> Cache:
-        """The cache of a prompt, with room for this many more tokens."""
+        """Returns the cache of a prompt, with room for this many more tokens."""
         padding = (0, 0), (0, 0), (0, 0), (0, room), (0, 0)
         keys, values = (list(jnp.pad(y.swapaxes(2, 3), padding)) for y in self(x, visible)[1])
         return Cache(keys, values, jnp.pad(visible, ((0, 0), (0, room))))
@@ -146,8 +169,11 @@ class Llama(nn.Module):
         """Reads one token, whose keys and values go into this slot of the cache."""
         angles = _angles(self.net, cache.visible.sum(1, keepdims=True))
         new = Cache([], [], cache.visible | (jnp.arange(cache.visible.shape[1]) == slot))
+        seen = new.visible
+        if self.net.window:
+            seen &= seen.sum(1, keepdims=True) - seen.cumsum(1) < self.net.window
         for n, old in enumerate(zip(cache.keys, cache.values, strict=True)):
-            attend = functools.partial(_attend_to_cache, *old, new.visible, slot)
+            attend = functools.partial(_attend_to_cache, *old, seen, slot)
             weights = merged[n] if merged else {name: w[n] for name, w in self.blocks.items()}
             x, (keys, values) = block(self.net, angles, attend, x, weights)
             new.keys.append(keys)
@@ -155,7 +181,7 @@ class Llama(nn.Module):
         return x, new
 
     def merged(self) -> list[PyTree]:
-        """Each block's weights on their own, with the adapters added in. It is a second copy."""
+        """Returns a second copy of each block's weights, with the adapters added in."""
 
         def weight(name: str, n: int) -> Array | Merged:
             if name not in self.net.projections:
@@ -179,9 +205,13 @@ def block(
             )
         return checkpoint_name(y + weights[f"{name}_bias"] if name in net.biased else y, "product")
 
+    def heads(name: str, x: Array) -> Heads:
+        y = project(name, x).reshape(*x.shape[:2], -1, net.dim)
+        return rms_norm(y, weights[f"{name}_norm"], net.epsilon) if name in net.normed else y
+
     with jax.named_scope("attention"):
         n = rms_norm(x, weights["attention_norm"], net.epsilon)
-        q, k, v = (project(name, n).reshape(*x.shape[:2], -1, net.dim) for name in "qkv")
+        q, k, v = (heads(name, n) for name in "qkv")
         seen, kept = attend(_rotate(q, *angles), _rotate(k, *angles), v)
         x += project("o", seen.reshape(*x.shape[:2], -1))
     with jax.named_scope("feed_forward"):
@@ -189,7 +219,7 @@ def block(
         return x + project("down", nn.silu(project("gate", n)) * project("up", n)), kept
 
 
-def rms_norm(x: Vectors, scale: Float[Array, " width"], epsilon: float) -> Vectors:
+def rms_norm(x: Float[Array, "*rows dim"], scale: Float[Array, " dim"], epsilon: float) -> Array:
     wide = x.astype(jnp.float32)
     wide *= jax.lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + epsilon)
     return wide.astype(x.dtype) * scale
@@ -201,7 +231,7 @@ def _angles(net: Architecture, positions: Int[Array, "batch length"]) -> tuple[A
 
 
 def _rotate(x: Heads, cos: Array, sin: Array) -> Heads:
-    """As `transformers` has it: each channel of the first half pairs with one of the second."""
+    """Rotates each channel of the first half with one of the second, as `transformers` does."""
     a, b = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).astype(x.dtype)
 
@@ -209,7 +239,7 @@ def _rotate(x: Heads, cos: Array, sin: Array) -> Heads:
 def _attend_to_cache(
     keys: Array, values: Array, visible: Visible, slot: Array, q: Heads, k: Heads, v: Heads
 ) -> tuple[Heads, PyTree]:
-    """Written out, since `dot_product_attention` would transpose the cache for every token."""
+    """Adds a token to the cache and attends. `dot_product_attention` would transpose it all."""
     keys, values = (
         jax.lax.dynamic_update_slice_in_dim(old, new.swapaxes(1, 2), slot, axis=2)
         for old, new in ((keys, k), (values, v))

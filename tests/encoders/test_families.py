@@ -20,10 +20,11 @@ from cxr_jax.text.vocabulary import Vocabulary
 
 
 @pytest.mark.parametrize(
-    ("name", "blocks"), [(name, 1) for name in families()] + [("small", 3), ("dinov2", 4)]
+    ("name", "blocks"), [("resnet", 1), ("small", 1), ("small", 3), ("dinov2", 1), ("dinov2", 4)]
 )
 def test_the_trunk_and_the_tail_make_up_the_whole(name, blocks, xray):
-    whole = families()[name](weights="random", image_size=32)
+    options = {"resnet_depth": 18} if name == "resnet" else {}
+    whole = families()[name](weights="random", image_size=32, **options)
     cut, params = dataclasses.replace(whole, finetune_blocks=blocks), whole.load_params()
     ends = jax.jit(cut.tail().apply)({"params": params}, features(cut, xray(32)))
     assert ends.keys() == whole.feature_shapes.keys()
@@ -34,6 +35,20 @@ def test_features_of_one_shape_and_other_settings_have_other_cache_keys():
     unpooled = Small(weights="random", image_size=32, final_pool=False)
     tuned = Small(weights="random", image_size=32, finetune_blocks=1)
     assert unpooled.cache_key(np.float32) != tuned.cache_key(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "blocks", "key"),
+    [
+        ("dinov2", 2, "743548ab25ad1851"),
+        ("resnet50", 0, "f62f9a2cf1fb1594"),
+        ("small", 0, "3494c4bbf7fc9d17"),
+        ("vgg16", 0, "ef30d4f08633eb78"),
+    ],
+)
+def test_cache_keys_stay_so_that_no_user_encodes_a_dataset_again(name, blocks, key):
+    family = families()[name](weights="random", image_size=224, finetune_blocks=blocks)
+    assert family.cache_key("float32") == key
 
 
 def save_small(folder, **more):

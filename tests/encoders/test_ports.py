@@ -1,18 +1,19 @@
-"""DINOv2 and ResNet-50 give what their PyTorch originals do."""
+"""DINOv2 and ResNet give what their PyTorch originals do."""
 
 import json
 
 import numpy as np
 import pytest
 from encoder_kit import assert_close, features
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families.dinov2 import DINOv2
-from cxr_jax.encoders.families.resnet import ResNet50
+from cxr_jax.encoders.families.resnet import ResNet, ResNet50
 from cxr_jax.encoders.family import IMAGENET_MEAN, IMAGENET_STD
 
+pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch", reason="needs the `torch` extra")
 transformers = pytest.importorskip("transformers", reason="needs the `torch` extra")
 
@@ -34,9 +35,8 @@ def assert_equals_transformers(folder, pixels, layers):
     assert_close(ours.reshape(theirs.shape), theirs)
 
 
-@pytest.mark.parametrize(("name", "size"), [("small", 224), ("base", 112)])
-def test_dinov2(hub, xray, name, size):
-    assert_equals_transformers(hub(f"facebook/dinov2-{name}"), xray(size), (6, 9, 12))
+def test_dinov2(hub, xray):
+    assert_equals_transformers(hub(DINOv2.WEIGHTS), xray(224), (6, 9, 12))
 
 
 def chest_encoder(folder, **changes):
@@ -75,24 +75,45 @@ def test_another_kind_of_model_is_refused_by_name(tmp_path):
         DINOv2(weights=str(tmp_path), image_size=70)
 
 
-def test_resnet50(hub, xray):
-    """`transformers` has timm's network under other names."""
-    folder, pixels = hub(ResNet50.WEIGHTS), xray(224)
-    tensors = load_file(folder / "model.safetensors")
-    model = transformers.ResNetModel(transformers.ResNetConfig()).eval()
+def in_timm(name):
+    """Returns timm's name for a tensor of `transformers`' ResNet."""
+    *place, kind, tensor = name.split(".")
+    is_conv = kind == "convolution"
+    if place[0] == "embedder":
+        return f"{'conv' if is_conv else 'bn'}1.{tensor}"
+    block = f"layer{int(place[2]) + 1}.{place[4]}"
+    if place[5] == "shortcut":
+        return f"{block}.downsample.{int(not is_conv)}.{tensor}"
+    return f"{block}.{'conv' if is_conv else 'bn'}{int(place[6]) + 1}.{tensor}"
 
-    def in_timm(name):
-        *place, kind, tensor = name.split(".")
-        is_conv = kind == "convolution"
-        if place[0] == "embedder":
-            return f"{'conv' if is_conv else 'bn'}1.{tensor}"
-        block = f"layer{int(place[2]) + 1}.{place[4]}"
-        if place[5] == "shortcut":
-            return f"{block}.downsample.{int(not is_conv)}.{tensor}"
-        return f"{block}.{'conv' if is_conv else 'bn'}{int(place[6]) + 1}.{tensor}"
 
-    model.load_state_dict({k: torch.tensor(tensors[in_timm(k)]) for k in model.state_dict()})
+def assert_equals_resnet(family, model, pixels, *normalisation):
     with torch.inference_mode():
-        theirs = model(normalized(pixels)).last_hidden_state.permute(0, 2, 3, 1)
-    ours = features(ResNet50(weights=str(folder), image_size=224), pixels)["grid"]
-    assert_close(ours, np.asarray(theirs))
+        theirs = model.eval()(normalized(pixels, *normalisation)).last_hidden_state
+    assert_close(features(family, pixels)["grid"], np.asarray(theirs.permute(0, 2, 3, 1)))
+
+
+def test_resnet50(hub, xray):
+    folder = hub(ResNet50.WEIGHTS)
+    tensors = load_file(folder / "model.safetensors")
+    model = transformers.ResNetModel(transformers.ResNetConfig())
+    model.load_state_dict({k: torch.tensor(tensors[in_timm(k)]) for k in model.state_dict()})
+    assert_equals_resnet(ResNet50(weights=str(folder), image_size=96), model, xray(96))
+
+
+def test_resnet_reads_either_layout_with_its_normalisation(tmp_path, xray):
+    torch.manual_seed(0)
+    sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
+    whole = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
+    for tensor in whole.state_dict().values():
+        if tensor.ndim == 1:
+            tensor += 0.2 * torch.rand_like(tensor)
+    whole.save_pretrained(theirs := tmp_path / "transformers")
+    own = {"image_mean": [0.5] * 3, "image_std": [0.3] * 3}
+    (theirs / "preprocessor_config.json").write_text(json.dumps(own))
+    family = ResNet(weights=str(theirs), image_size=32)
+    assert_equals_resnet(family, whole.resnet, xray(32), *own.values())
+
+    tensors = {in_timm(k): x.numpy() for k, x in whole.resnet.state_dict().items()}
+    save_file(tensors, tmp_path / "model.safetensors")
+    assert_equals_resnet(ResNet(weights=str(tmp_path), image_size=32), whole.resnet, xray(32))

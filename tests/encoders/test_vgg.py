@@ -20,7 +20,6 @@ def real_weights(hub):
 
 @pytest.fixture
 def twin():
-    pytest.importorskip("torch", reason="needs the `torch` extra")
     from tools.twins import encoders
 
     return encoders
@@ -35,6 +34,7 @@ def test_winograd_is_the_plain_convolution(shape):
     assert_close(jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel)), plain)
 
 
+@pytest.mark.torch
 def test_both_paths_and_the_fc_layers_equal_pytorch_on_random_weights(twin, tmp_path):
     import torch
 
@@ -56,6 +56,7 @@ def test_both_paths_and_the_fc_layers_equal_pytorch_on_random_weights(twin, tmp_
         assert_close(ours["vector"], x.flatten(1))
 
 
+@pytest.mark.torch
 def test_the_convolutions_equal_pytorch_on_real_weights(twin, real_weights, xray):
     import torch
 

@@ -1,5 +1,6 @@
 """The Llama port, against `transformers`, and the files that it refuses."""
 
+import dataclasses
 import json
 
 import jax
@@ -45,22 +46,28 @@ def logits(lm, ids=IDS, visible=None):
 
 
 def assert_as_transformers(folder):
-    torch = pytest.importorskip("torch", reason="needs the torch extra")
-    transformers = pytest.importorskip("transformers", reason="needs the torch extra")
-    theirs = transformers.LlamaForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    import torch
+    import transformers
+
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     expected = theirs(torch.tensor(IDS)).logits.detach().numpy()[..., :512]
     whole, cached = logits(LanguageModel(str(folder)))
     np.testing.assert_allclose(whole, expected, atol=1e-3)
     np.testing.assert_allclose(cached, expected[:, -4:], atol=1e-3)
 
 
+@pytest.mark.torch
 def test_the_default_model_gives_the_logits_of_transformers(hub):
     assert_as_transformers(hub(SMOL))
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize(
     "changes",
     [
+        {"kind": "qwen2", "tie_word_embeddings": True},
+        {"kind": "qwen3", "head_dim": 12},
+        {"kind": "mistral", "sliding_window": 3},
         {"tie_word_embeddings": True, "rope_parameters": LLAMA_3, "dtype": "bfloat16"},
         {
             **{"attention_bias": True, "mlp_bias": True, "head_dim": 6, "num_key_value_heads": 4},
@@ -73,10 +80,12 @@ def test_so_do_other_configs_in_shards(changes, tmp_path):
     assert_as_transformers(tmp_path)
 
 
-def test_padding_changes_nothing_wherever_it_lies():
+def test_padding_changes_nothing_wherever_it_lies_even_in_a_window():
+    lm = LanguageModel("random")
+    vars(lm)["net"] = dataclasses.replace(lm.net, window=5)
     padded, visible = np.insert(IDS, [1, 1, 4], 7, axis=1), np.insert(IDS > 0, [1, 1, 4], 0, axis=1)
-    whole, cached = logits(LanguageModel("random"), padded, visible)
-    expected = logits(LanguageModel("random"))[0]
+    whole, cached = logits(lm, padded, visible)
+    expected = logits(lm)[0]
     np.testing.assert_allclose(whole[:, visible[0]], expected, atol=1e-4)
     np.testing.assert_allclose(cached, expected[:, -4:], atol=1e-4)
 
@@ -95,8 +104,10 @@ def test_fewer_layers_are_the_first_ones():
         ({"hidden_act": "gelu"}, "hidden_act 'gelu'"),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, "type 'yarn'"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
-        ({"num_key_value_heads": 3}, "describes no Llama"),
-        ({"hidden_size": None}, "describes no Llama"),
+        ({"num_key_value_heads": 3}, "describes no language model"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "sliding window"),
+        ({"model_type": "qwen3_moe"}, "model_type 'qwen3_moe'"),
+        ({"hidden_size": None}, "describes no language model"),
     ],
 )
 def test_a_model_that_it_cannot_run_is_refused_by_name(changes, cause, tmp_path):

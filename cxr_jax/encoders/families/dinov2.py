@@ -15,19 +15,17 @@ from jaxtyping import Array, Float, PyTree
 from cxr_jax.base.devices import takes_fast_paths
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.products import Dense, einsum, matmul
-from cxr_jax.base.storage import read_json
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import (
     IMAGENET_MEAN,
     IMAGENET_STD,
-    SETTING,
     Activations,
     Family,
     Tensors,
     normalize,
 )
 from cxr_jax.encoders.grids import resample
-from cxr_jax.encoders.weights import RANDOM, Shapes, locate
+from cxr_jax.encoders.weights import PREPROCESSOR, RANDOM, Shapes, read_settings
 
 Tokens = Float[Array, "images tokens width"]  # the class token, then the patches, row by row
 Heads = Float[Array, "images tokens heads dim"]
@@ -250,8 +248,8 @@ def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
 
 def _read_files(weights: str) -> tuple[Architecture, int]:
     """Reads the network's architecture, and the size of image that its preprocessor gives it."""
-    paths = [locate(weights, SETTING, name) for name in ("config.json", "preprocessor_config.json")]
-    config, preprocessor = map(read_json, paths)
+    config = read_settings(weights, "config.json")
+    preprocessor = read_settings(weights, PREPROCESSOR)
     try:
         kind = config["model_type"], config.get("hidden_act", "gelu")
         if kind != ("dinov2", "gelu"):
@@ -262,7 +260,7 @@ def _read_files(weights: str) -> tuple[Architecture, int]:
         return _architecture(config, preprocessor), _input_size(config, preprocessor)
     except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
         raise InputError(
-            f"{paths[0]}: this file and {paths[1].name} do not describe a DINOv2 ({error!r}). "
+            f"{weights}: its two JSON files do not describe a DINOv2 ({error!r}). "
             "Name a model that `transformers` saved."
         ) from error
 

@@ -24,7 +24,7 @@ SINGLE_IMAGE_BLOCKS = 3  # these outgrow a CPU's cache unless they run image by 
 
 
 class Conv3x3(nn.Module):
-    """Takes a plain kernel, or one that `winograd.transform_kernel` has transformed."""
+    """Convolves by a plain kernel, or by one that `winograd.transform_kernel` has transformed."""
 
     width: int
 
@@ -76,11 +76,11 @@ class VGG16(Family):
         super().__post_init__()
         if self.image_size % 2**self.depth:
             raise InputError(
-                f"encoder.image_size is {self.image_size}; {self.NAME} needs a multiple of "
-                f"{2**self.depth}"
+                f"encoder.image_size is {self.image_size}, but {self.NAME} needs a multiple of "
+                f"{2**self.depth}."
             )
         if self.fc7 and (self.NAME != "vgg16" or self.image_size != 224 or self.weights == RANDOM):
-            raise InputError("encoder.fc7 needs pretrained vgg16 and encoder.image_size=224")
+            raise InputError("encoder.fc7 needs pretrained vgg16 and encoder.image_size=224.")
 
     @property
     def depth(self) -> int:
@@ -107,7 +107,7 @@ class VGG16(Family):
         return params
 
     def random_tensors(self) -> Tensors:
-        """He-initialised. Stored runs depend on these very numbers."""
+        """Draws He-initialised weights. Stored runs depend on these very numbers."""
         rng, tensors = np.random.RandomState(0), {}
         for _, key, (width, channels, *_) in self._layers():
             kernel = rng.normal(0, (2 / (9 * channels)) ** 0.5, (3, 3, channels, width))
@@ -130,7 +130,7 @@ class VGG16(Family):
         return self.run(cut, self.frozen_blocks, params, {"grid": early})
 
     def _layers(self) -> Iterator[tuple[str, str, tuple[int, ...]]]:
-        """Each layer's name here, and its name and shape in timm, where fc6 and fc7 convolve."""
+        """Yields each layer's name here, and its name and shape in timm, where fc6 convolves."""
         position, channels = 0, 3
         for block, widths in enumerate(self.WIDTHS):
             for index, width in enumerate(widths):

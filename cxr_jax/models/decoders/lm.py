@@ -39,7 +39,7 @@ PADDING = -1  # among the language model's own ids
 
 
 class Span(NamedTuple):
-    """A stretch of the language model's input."""
+    """Holds a stretch of the language model's input."""
 
     vectors: Float[Array, "batch length width"]
     visible: Bool[Array, "batch length"]
@@ -85,10 +85,10 @@ class Memory(NamedTuple):
     },
 )
 class LanguageModelDecoder(Decoder):
-    """`words` are those of its tokenizer's pieces that the training reports use.
+    """Writes the report with a frozen language model and its adapters.
 
-    It reads any text, but writes only these. That spares a fifth of a small model's work, and
-    leaves it few words from the web.
+    It reads any text, but writes only `words`: those of its tokenizer's pieces that the training
+    reports use. That spares a fifth of a small model's work, and leaves it few words from the web.
     """
 
     ATTENDS: ClassVar = False
@@ -118,7 +118,8 @@ class LanguageModelDecoder(Decoder):
 
     def setup(self) -> None:
         width, tokenizer = self.lm.net.width, self.lm.tokenizer
-        self.llama, self.drop = Llama(self.lm.net, self.rank, self.remat), self.make_dropout()
+        self.llama = Llama(self.lm.net, self.rank, self.remat, self.shard)
+        self.drop = self.make_dropout()
         self.projector = nn.Sequential([Dense(self.width), nn.gelu, Dense(width)])
         self.earlier = self.param("earlier", nn.initializers.normal(0.5), (width,))
         # A report has no line break, so one can stand for BOS, and for what is never written.
@@ -151,7 +152,7 @@ class LanguageModelDecoder(Decoder):
         return Span(size * tokens, jnp.repeat(features.views, self.grid**2, axis=1))
 
     def named(self, findings: Findings) -> Int[Array, "batch _length"]:
-        """The names of those that are told. If they do not all fit, each is cut shorter."""
+        """Returns the tokens of the findings' names. If they do not all fit, each is cut."""
         names = [spell(self.lm.tokenizer, x.lower().replace("_", " ")) for x in self.finding_names]
         finding, place, ids = np.array(
             [(n, place, id_) for n, name in enumerate(names) for place, id_ in enumerate(name)]
@@ -185,7 +186,7 @@ class LanguageModelDecoder(Decoder):
     def tokenize_context(
         self, texts: Mapping[str, Sequence[str]]
     ) -> Int[np.ndarray, "batch length"]:
-        """Each kind of context has its own room, and loses its end if it needs more."""
+        """Tokenizes each kind of context into its own room, and cuts off what does not fit."""
         parts = []
         for kind, each in sorted(texts.items(), reverse=True):
             ids = np.full((len(each), getattr(self, f"{kind}_tokens")), PADDING, np.int32)

@@ -1,4 +1,4 @@
-"""How far the plain forms, on the default device, are from the CPU's float32. For `gpu_check.py`.
+"""Measures for `gpu_check.py` how far the default device's results are from the CPU's float32.
 
 Weights and inputs are random, and the decoders have their demo sizes.
 """
@@ -38,7 +38,7 @@ def on_cpu(function, *arguments):
 
 
 def distance(ours, theirs) -> float:
-    """The norm of the difference of two trees, over that of the second."""
+    """Returns the norm of the difference of two trees, over that of the second."""
     ours, theirs = (
         np.concatenate([np.asarray(x, np.float32).ravel() for x in jax.tree.leaves(tree)])
         for tree in (ours, theirs)
@@ -77,7 +77,7 @@ def make_trial(system: str, settings: dict[str, str]) -> tuple[Experiment, Batch
 
 
 def outputs(experiment: Experiment, fast: bool, variables, batch: Batch):
-    """What training needs, and what a search does: the gradient, and the logits word by word."""
+    """Returns what training and a search need: the gradient, and the logits word by word."""
     model = experiment.captioner.clone(decoder=experiment.captioner.decoder.clone(fast=fast))
     stepper = Stepper(model, pick(Training, experiment.config.train), 1, float(LENGTH))
 
@@ -105,7 +105,7 @@ def check_system(name: str) -> dict[str, float]:
 
 
 def random_classifier(cells: int, channels: int) -> Weights:
-    """With two linear heads, an attention head and a locator."""
+    """Returns a classifier with two linear heads, an attention head and a locator."""
     rng, zones, findings = np.random.default_rng(0), len(pooling(cells)), len(GROUPS)
 
     def draw(*shape: int) -> np.ndarray:
@@ -130,7 +130,7 @@ def random_classifier(cells: int, channels: int) -> Weights:
 
 
 def classifier_outputs(weights: Weights, cells, batch: Batch):
-    """The probabilities, both kinds of map, and the gradient by which the attention head learns."""
+    """Returns the probabilities, both kinds of map, and the attention head's gradient."""
     seen = weights.examine(cells, batch.images.views)
     head = jax.tree.map(lambda x: x[0], weights.classifier.attention)
     examples = cells[:, 0], batch.findings, 0 * batch.findings, batch.index % FOLDS
@@ -139,7 +139,7 @@ def classifier_outputs(weights: Weights, cells, batch: Batch):
 
 
 def check_classifier() -> dict[str, float]:
-    """It always computes in float32."""
+    """Checks the classifier, which always computes in float32."""
     cells = np.random.default_rng(0).standard_normal((ROWS, 2, 64, 384), np.float32)
     inputs = random_classifier(*cells.shape[2:]), cells, make_trial("grounded", {})[1]
     results = jax.jit(devices.without_tf32(classifier_outputs))(*inputs)

@@ -53,13 +53,6 @@ def make_encoder(name: str, weights: str, preparation: str = "", **settings: Any
     return Encoder(tuple(parts))
 
 
-def encoder_options(name: str) -> dict[str, Any]:
-    """Returns the keys that the named networks add to `config.encoder`, with their defaults."""
-    common = {field.name for field in dataclasses.fields(Family)}
-    fields = (field for part in name.split(JOIN) for field in dataclasses.fields(get_family(part)))
-    return {field.name: field.default for field in fields if field.name not in common}
-
-
 def default_weights(name: str) -> str:
     return JOIN.join(get_family(part).WEIGHTS for part in name.split(JOIN))
 

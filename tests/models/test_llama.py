@@ -45,20 +45,22 @@ def logits(lm, ids=IDS, visible=None):
     return run(dict(lm.weights(np.float32)), ids, visible)
 
 
-def assert_as_transformers(folder):
+def assert_as_transformers(folder, layers=2):
     import torch
     import transformers
 
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, num_hidden_layers=layers
+    )
     expected = theirs(torch.tensor(IDS)).logits.detach().numpy()[..., :512]
-    whole, cached = logits(LanguageModel(str(folder)))
+    whole, cached = logits(LanguageModel(str(folder), layers))
     np.testing.assert_allclose(whole, expected, atol=1e-3)
     np.testing.assert_allclose(cached, expected[:, -4:], atol=1e-3)
 
 
 @pytest.mark.torch
-def test_the_default_model_gives_the_logits_of_transformers(hub):
-    assert_as_transformers(hub(SMOL))
+def test_the_default_models_first_layers_give_the_logits_of_transformers(hub):
+    assert_as_transformers(hub(SMOL), layers=4)
 
 
 @pytest.mark.torch

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cxr_jax.base.products import Dense
+from cxr_jax.base.settings import FROM_0, Range, setting
 from cxr_jax.encoders.grids import resample
 from cxr_jax.encoders.weights import RANDOM
 from cxr_jax.models.decoder import (
@@ -94,19 +95,24 @@ class LanguageModelDecoder(Decoder):
     ATTENDS: ClassVar = False
     ONE_CPU_DEVICE: ClassVar = True
 
-    weights: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    layers: int = 0  # above 0, only the first ones are kept
-    rank: int = 16
+    weights: str = setting(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "A pretrained decoder's: a hub name, a folder or `random`",
+    )
+    layers: int = setting(0, "Above 0, only the first layers are kept", FROM_0)
+    rank: int = setting(16, "The rank of the LoRA adapters", Range(1, 1024))
     width: int = 256  # of the projector's hidden layer
     dropout: float = 0.3  # of the projector's input
-    grid: int = 2  # a view becomes grid by grid tokens
-    conditioned: bool = True
-    max_tokens: int = 120
-    finding_tokens: int = 12
-    indication_tokens: int = 24
-    prior_tokens: int = 128
-    shard: bool = False
-    remat: bool = False
+    grid: int = setting(2, "A view becomes this many tokens, squared", Range(1, 1024))
+    conditioned: bool = setting(True, "Whether the decoder is told the findings")
+    max_tokens: int = setting(
+        120, "The longest report, in the language model's tokens", Range(1, 8192)
+    )
+    finding_tokens: int = setting(12, "The prompt's room for the findings' names", Range(1, 8192))
+    indication_tokens: int = setting(24, "The prompt's room for the indication", Range(0, 8192))
+    prior_tokens: int = setting(128, "The prompt's room for the prior report", Range(0, 8192))
+    shard: bool = setting(False, "Spreads the frozen weights over the devices")
+    remat: bool = setting(False, "Saves memory, by computing each block twice")
 
     @classmethod
     def language_model(cls, options: Mapping[str, Any]) -> LanguageModel:

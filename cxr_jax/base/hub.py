@@ -23,8 +23,8 @@ def hub_errors(name: str, advice: str = "") -> Iterator[None]:
 def _explain(name: str, error: BaseException) -> str:
     from huggingface_hub import errors  # slow to import, and not needed with a folder
 
-    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-        error = error.__cause__  # the client reports a refused token as a lost connection
+    if is_unreachable := isinstance(error, errors.LocalEntryNotFoundError):
+        error = error.__cause__ or error  # the client reports a refused token in this way too
     status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
     if isinstance(error, errors.GatedRepoError):
         page = f"https://huggingface.co/{name.partition('@')[0]}"
@@ -45,4 +45,9 @@ def _explain(name: str, error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return "the disk is full. Make room, or set HF_HOME to a folder on another disk."
     cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
+    if is_unreachable:
+        return (
+            f"this model is not on disk yet, and the Hugging Face hub cannot be reached ({cause}). "
+            "Connect to the network and try again. It is downloaded once, and then kept."
+        )
     return f"this model could not be fetched from the Hugging Face hub ({cause})."

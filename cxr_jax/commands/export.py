@@ -15,11 +15,11 @@ OVERRIDES = "If the encoder's weights have moved, name them with --config.encode
 
 
 def flags(add: AddFlag) -> None:
-    add("--workdir", type=Path, required=True, metavar="RUN", help=MODEL)
-    add("--output", type=Path, required=True, metavar="DIR")
+    add("--workdir", required=True, metavar="RUN", help=MODEL)
+    add("--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
 
 
-def run(workdir: Path, output: Path, overrides: Mapping[str, str] | None = None) -> None:
+def run(workdir: str | Path, output: Path, overrides: Mapping[str, str] | None = None) -> None:
     check_output(output)
     source = RunFolder(local_folder(workdir))
     system = source.system(overrides or {}, allowed=PRETRAINED)

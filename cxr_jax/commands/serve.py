@@ -1,4 +1,4 @@
-"""`serve`: a local app that takes a study's X-rays and shows the report."""
+"""Runs a local app that takes a study's X-rays and shows the report."""
 
 import importlib.util
 import os
@@ -11,12 +11,15 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
 from cxr_jax.inference.app.access import allowed_name, is_loopback
 from cxr_jax.inference.predictor import Predictor
+from cxr_jax.store.hub import BUILTIN
 
 OVERRIDES = DECODE_KEYS
 
 
 def flags(add: AddFlag) -> None:
-    add("--workdir", type=Path, required=True, metavar="RUN", help=MODEL)
+    add(
+        "--workdir", type=Path, default=BUILTIN, metavar="RUN", help=f"{MODEL} (default: {BUILTIN})"
+    )
     add("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     add("--host", default="127.0.0.1", help="default: 127.0.0.1, for this computer alone")
     add(
@@ -37,11 +40,10 @@ def run(
 ) -> None:
     allowed = [allowed_name(name) for name in allow_host]
     if not all(map(importlib.util.find_spec, ("fastapi", "python_multipart", "uvicorn"))):
-        raise InputError("the app needs the extra `serve`: in a clone, pip install '.[serve]'")
+        raise InputError("The app needs the extra `serve`. In a clone, run pip install '.[serve]'.")
     import uvicorn
 
-    from cxr_jax.inference.app.model import ServedModel
-    from cxr_jax.inference.app.server import make_app
+    from cxr_jax.inference.app.server import ServedModel, make_app
 
     # The port first, so that a taken one is refused before the model loads.
     with _listen(host, port) as listener:
@@ -57,18 +59,20 @@ def run(
         app = make_app(model, host, allowed)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="warning"))
         name = f"[{host}]" if ":" in host else host
-        say(f"{model.notice}.")
+        say(f"{model.predictor.notice}.")
         say(f"Open http://{name}:{listener.getsockname()[1]}/ in a browser. Ctrl-C stops the app.")
         server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
     if not 0 <= port <= 65535:
-        raise InputError(f"--port={port}: a port is 0 to 65535")
+        raise InputError(f"--port={port}: there is no such port. Choose one from 0 to 65535.")
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     except (OSError, UnicodeError) as error:
-        raise InputError(f"--host={host}: not an address, nor a known name") from error
+        raise InputError(
+            f"--host={host}: is neither an address nor a known name. Try 127.0.0.1."
+        ) from error
     try:
         return socket.create_server(address, family=family)
     except OSError as error:

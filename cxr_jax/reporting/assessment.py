@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +11,6 @@ from jaxtyping import Array
 
 from cxr_jax.base import devices
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation import controls
@@ -24,8 +22,8 @@ from cxr_jax.reporting import scoring
 from cxr_jax.reporting.case import Case, choose_cases
 from cxr_jax.reporting.classifier_facts import classifier_facts
 from cxr_jax.reporting.details import Details, choose_pictured
-from cxr_jax.reporting.records import evidence_record, rounded
-from cxr_jax.reporting.result_files import TEST, Assessment, style_keys
+from cxr_jax.reporting.records import decisions, evidence_record
+from cxr_jax.reporting.results import TEST, Assessment, style_keys
 from cxr_jax.system import System
 from cxr_jax.training.context import with_context
 from cxr_jax.training.corpus import with_reports
@@ -38,7 +36,7 @@ CONSENSUS_BATCH = 16  # it samples `decode.batch_size` of these while it chooses
 
 
 def assess(system: System, corpus: Corpus, extras: Sequence[Extra]) -> Assessment:
-    """`observe` on the test part, with what needs the other parts and the further sources."""
+    """Observes the test part, and adds validation, further sources and training's controls."""
     experiment, assessment = system.experiment, observe(system, corpus.test)
     val = with_context(experiment, corpus.val).sample(VALIDATION_STUDIES)
     measured = {**assessment.measured, **_validate(system, val)}
@@ -57,6 +55,7 @@ def assess(system: System, corpus: Corpus, extras: Sequence[Extra]) -> Assessmen
 
 
 def observe(system: System, part: Part) -> Assessment:
+    """Writes the part's reports in every style, and keeps what the page shows of each study."""
     keys, part = style_keys(system.experiment), with_context(system.experiment, part)
     predictions = {key: predict_all(system, part, style)[0] for key, style in keys.items()}
     cases = _cases(system, part, predictions[TEST]) if system.experiment.has_decoder else []
@@ -65,21 +64,20 @@ def observe(system: System, part: Part) -> Assessment:
         order = controls.shuffled_order(len(part), [study.patient for study in part.studies])
         [shuffled] = predict_all(system, part.showing(order), keys[TEST])
     parameters = sum(x.size for x in jax.tree.leaves(system.weights.variables["params"]))
-    clearing = scoring.clearing(system.experiment, part.studies, [*predictions.values()][-1])
     return Assessment(
         studies=part.studies,
         predictions=predictions,
         shuffled=shuffled,
         cases=cases,
         details=_details(system, part, list(predictions.values()), cases),
-        measured={"parameters": parameters, **classifier_facts(system, part.slots), **clearing},
+        measured={"parameters": parameters, **classifier_facts(system, part.slots)},
     )
 
 
 def predict_all(
     system: System, part: Part, style: str, sensitivities: Sequence[float | None] = (None,)
 ) -> list[list[Prediction]]:
-    """At each sensitivity. Hosts share the work, and exchange their predictions as JSON."""
+    """Returns the part's predictions at each sensitivity. Hosts exchange theirs as JSON."""
 
     def write(images: Images) -> list[list[dict[str, Any]]]:
         studies = zip(*system.predict(images, style, sensitivities), strict=True)
@@ -93,13 +91,13 @@ def predict_all(
     size = decode.batch_size * (
         max(1, CONSENSUS_BATCH // decode.batch_size) if decode.samples else 1
     )
-    size = CLASSIFIER_BATCH if style == "careful" else size
+    size = size if system.experiment.writers[style].uses_decoder else CLASSIFIER_BATCH
     studies = part.collect(write, size, "Writing reports")
     return [list(map(restore, each)) for each in zip(*studies, strict=True)]
 
 
 def _validate(system: System, val: Part) -> dict[str, Any]:
-    """Scores to choose a model by, and the curve to choose `decode.sensitivity` by."""
+    """Returns scores to choose a model by, and the curve to choose `decode.sensitivity` by."""
     experiment, measured = system.experiment, dict[str, Any]()
     scorer, decode = experiment.scorer(val.studies), experiment.config.decode
     for key, style in style_keys(experiment).items():
@@ -141,7 +139,7 @@ def _vectors(system: System, part: Part) -> np.ndarray:
     backbone, local = system.experiment.backbone, devices.local_devices()
 
     def vector(variables: Variables, images: Images) -> Array:
-        """The pooled grid, whatever the system's own image vector: one control for all."""
+        """Pools the grid, whatever the system's own vector, so that all have one control."""
         raw = backbone.run(variables, "describe", images)
         return masked_mean(raw.regions, raw.mask)
 
@@ -150,41 +148,27 @@ def _vectors(system: System, part: Part) -> np.ndarray:
 
 
 def _cases(system: System, test: Part, predictions: Sequence[Prediction]) -> list[Case]:
-    experiment = system.experiment
-    scorer = experiment.scorer(test.studies)
-    scores = scorer.per_study([prediction.text for prediction in predictions])["rouge_l"]
-    chosen = [(i, kind if test.studies[i].report else "random") for i, kind in choose_cases(scores)]
-    rows = np.array([index for index, _ in chosen])
-    attention = system.attention(next(test.stream(rows[None])), [predictions[row] for row in rows])
-    return [
-        Case(
-            id=test.studies[index].id,
-            images=list(_readable(test.studies[index].images, experiment.preparation)),
-            reference=test.studies[index].report,
-            words=list(predictions[index].words),
-            attention=weights,
-            truth=scorer.truth[index],
-            score=float(scores[index]),
-            kind=kind,
-        )
-        for (index, kind), weights in zip(chosen, attention, strict=True)
-    ]
+    scorer = system.experiment.scorer(test.studies)
+    kinds = choose_cases(scorer.per_study([each.text for each in predictions])["rouge_l"])
+    images = next(test.stream(np.array([list(kinds)])))
+    attention = system.attention(images, [predictions[row] for row in kinds])
+    cases = []
+    for (row, kind), weights in zip(kinds.items(), attention, strict=True):
+        study, words, views = test.studies[row], list(predictions[row].words), []
+        for path in study.images:
+            with contextlib.suppress(InputError):  # the model did not see it either
+                views.append(system.experiment.preparation.read(path))
+        kind = kind if study.report else "random"
+        cases.append(Case(id=study.id, words=words, kind=kind, images=views, attention=weights))
+    return cases
 
 
 def _details(
     system: System, test: Part, styles: Sequence[Sequence[Prediction]], cases: Sequence[Case]
 ) -> Details:
-    """What the page shows of each study, for the last style, which it leads with."""
-    details: dict[str, dict[str, Any]] = {
-        study.id: {
-            "report": each.text,
-            "findings": list(each.findings),
-            "thresholds": rounded(each.thresholds),
-            "indeterminate": list(each.indeterminate),
-            "not_assessed": list(each.not_assessed),
-            "acute": each.acute,
-            "acute_probability": each.acute_probability,
-        }
+    """Returns each study's report in the last style, with the maps of what is true or named."""
+    details = {
+        study.id: {"report": each.text, **decisions(each)}
         for study, each in zip(test.studies, styles[-1], strict=True)
     }
     if not system.weights.classifier:
@@ -197,13 +181,8 @@ def _details(
     )
     truth = system.experiment.scorer(test.studies, system.experiment.finding_names).truth
     for row, maps in zip(rows, evidence, strict=True):
-        shown = truth[row].union(*(style[row].findings for style in styles))
+        shown = truth[row].union(
+            *(style[row].findings + style[row].indeterminate for style in styles)
+        )
         details[test.studies[row].id]["evidence"] = {k: v for k, v in maps.items() if k in shown}
     return details
-
-
-def _readable(paths: Sequence[Path], preparation: Preparation) -> Iterator[np.ndarray]:
-    """Preparation has already warned of the others, and the model did not see them."""
-    for path in paths:
-        with contextlib.suppress(InputError):
-            yield preparation.read(path)

@@ -1,9 +1,12 @@
-"""Lays out the page's line charts, which the template draws as SVG."""
+"""Lays out a run's line charts, which its page draws as SVG and `save_charts` as PDF."""
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from cxr_jax.base.storage import atomic
 
 Point = tuple[float, float]
 Records = Sequence[Mapping[str, Any]]
@@ -26,11 +29,11 @@ class Axis:
     ticks: list[float]
 
     def share(self, value: float) -> float:
-        """How far along the axis a value lies, from 0 to 1."""
+        """Returns how far along the axis a value lies, from 0 to 1."""
         return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Chart:
     title: str
     x: Axis
@@ -40,23 +43,53 @@ class Chart:
     names: Sequence[tuple[Point, str]] = ()
 
 
-def training_charts(history: Records, best_epoch: int | None) -> list[Chart]:
-    """A chart for each quantity that the history holds."""
-    charts = []
+def all_charts(metrics: Mapping[str, Any], history: Records) -> dict[str, Chart]:
+    """Returns each curve of the history by its title, and any `tradeoff` and `calibration`."""
+    charts, epochs, best = {}, [record["epoch"] for record in history], metrics.get("best_epoch")
     for title, curves in _CURVES.items():
-        lines = {
-            name: points for key, name in curves.items() if (points := _by_epoch(history, key))
-        }
-        if lines:
-            epochs = [record["epoch"] for record in history]
-            values = [value for points in lines.values() for _, value in points]
-            x, y = _axis("Epoch", epochs), _axis("", values)
-            chosen = best_epoch if best_epoch in epochs else None
-            charts.append(Chart(title=title, x=x, y=y, lines=lines, chosen=chosen))
+        if lines := {name: x for key, name in curves.items() if (x := _by_epoch(history, key))}:
+            y = _axis("", [value for points in lines.values() for _, value in points])
+            charts[title] = Chart(title, _axis("Epoch", epochs), y, lines, chosen=best)
+    if metrics.get("tradeoff"):
+        charts["tradeoff"] = _tradeoff_chart(metrics["tradeoff"])
+    if bins := (metrics["test"].get("calibration") or {}).get("bins"):
+        points = [(100 * each["probability"], 100 * each["observed"]) for each in bins]
+        lines = {"observed": points, "ideal": [(0, 0), (100, 100)]}
+        axis = _axis("Probability given, %", [0, 100])
+        charts["calibration"] = Chart("Found true, %", axis, axis, lines)
     return charts
 
 
-def tradeoff_chart(tradeoff: Records) -> Chart:
+def save_charts(path: Path, charts: Iterable[Chart], caption: str) -> None:
+    """Saves the charts as vector drawings for a paper, one to a page."""
+    # These are slow to import, and only this function needs them.
+    from matplotlib import rc_context
+    from matplotlib.backends.backend_pdf import PdfPages
+    from matplotlib.figure import Figure
+
+    style: Any = {"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}
+    with (
+        atomic(path) as partial,
+        rc_context(style | {"text.parse_math": False}),
+        PdfPages(partial, metadata={"CreationDate": None}) as pages,
+    ):
+        for chart in charts:
+            figure = Figure((3.5, 2.6))  # inches: one column of a two-column page
+            axes = figure.add_axes((0.14, 0.17, 0.82, 0.68), title=chart.title)
+            axes.set(xlabel=chart.x.label, xticks=chart.x.ticks, yticks=chart.y.ticks)
+            for (name, points), dashes in zip(chart.lines.items(), ("-", "--"), strict=False):
+                axes.plot(*zip(*points, strict=True), dashes, marker=".", label=name)
+            for point, name in chart.names:
+                axes.annotate(name, point, (4, 4), textcoords="offset points")
+            if chart.chosen is not None:
+                axes.axvline(chart.chosen, color="grey", linestyle=":")
+            if len(chart.lines) > 1:
+                axes.legend(frameon=False)
+            figure.text(0.55, 0.95, caption, ha="center", fontsize=6, color="grey")
+            pages.savefig(figure)
+
+
+def _tradeoff_chart(tradeoff: Records) -> Chart:
     settings = sorted(tradeoff, key=lambda setting: setting["sensitivity"])
     points = [(setting["false_alarms"], 100 * (1 - setting["recall"])) for setting in settings]
     x = _axis("False alarms per study", [0.0, *(alarms for alarms, _ in points)])
@@ -80,35 +113,13 @@ def tradeoff_chart(tradeoff: Records) -> Chart:
     )
 
 
-def calibration_of(metrics: Mapping[str, Any]) -> Chart | None:
-    """None without a classifier, or without a label to hold its probabilities against."""
-    if not (bins := (metrics["test"].get("calibration") or {}).get("bins")):
-        return None
-    points = [(100 * each["probability"], 100 * each["observed"]) for each in bins]
-    return Chart(
-        title="Found true, %",
-        x=_axis("Probability given, %", [0, 100]),
-        y=_axis("", [0, 100]),
-        lines={"observed": points, "ideal": [(0, 0), (100, 100)]},
-    )
-
-
-def all_charts(metrics: Mapping[str, Any], history: Records) -> list[Chart]:
-    charts = training_charts(history, metrics.get("best_epoch"))
-    if metrics.get("tradeoff"):
-        charts.append(tradeoff_chart(metrics["tradeoff"]))
-    if calibration := calibration_of(metrics):
-        charts.append(calibration)
-    return charts
-
-
 def _by_epoch(history: Records, key: str) -> list[Point]:
     values = ((record["epoch"], record.get(key)) for record in history)
     return [(epoch, value) for epoch, value in values if value is not None and math.isfinite(value)]
 
 
 def _axis(label: str, values: Sequence[float]) -> Axis:
-    """A few round ticks that enclose the values. Counts get whole ticks."""
+    """Returns a few round ticks that enclose the values. Counts get whole ticks."""
     low, high = min(values), max(values)
     if high - low <= 1e-3 * abs(high):  # a flat line
         low, high = min(low, 0), max(high, 1)

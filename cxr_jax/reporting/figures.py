@@ -1,12 +1,13 @@
-"""A study's report as a picture: its text, its findings' maps, and where a decoder looked."""
+"""Draws a study's report as a picture: its text, its maps, and where a decoder looked."""
 
+import dataclasses
 import functools
 import importlib.util
 import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
@@ -15,7 +16,6 @@ from cxr_jax.base.storage import atomic
 from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.findings.terms import clinical_name
 from cxr_jax.reporting import heat
-from cxr_jax.reporting.report import MARK, UNSUPPORTED, Report, marked
 
 # Lengths are in pixels of the saved PNG.
 _DPI = 200
@@ -35,16 +35,25 @@ _PALETTE = bytes(
     for index in range(256)
     for channel in ImageColor.getrgb(_CAUTION)
 )
-_STATUSES = {
-    "ok": "",
-    "corrected": "The image was turned or inverted before it was read.",
-    "withheld": "There is no report: this study was withheld.",
-}
-
 _OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"format": "PNG", "compress_level": 1},
     ".pdf": {"format": "PDF", "quality": 92, "title": None, "creationDate": None, "modDate": None},
 }
+
+
+@runtime_checkable
+@dataclasses.dataclass(frozen=True, init=False)  # so that the fields are read-only
+class Drawable(Protocol):
+    """Describes what is drawn of a `Report`. The text is its `str`."""
+
+    images: tuple[Pixels, ...]
+    findings: tuple[str, ...]
+    located: tuple[str, ...]
+    evidence: heat.Evidence
+    words: tuple[str, ...]
+    attention: heat.Attention | None
+    warnings: tuple[str, ...]
+    notice: str
 
 
 class _Label(NamedTuple):
@@ -56,7 +65,7 @@ class _Label(NamedTuple):
 
 
 class _Sheet:
-    """Lines of text and rows of tiles, laid out from the top down."""
+    """Lays out lines of text and rows of tiles, from the top down."""
 
     def __init__(self, images: Sequence[Pixels]) -> None:
         self.images, self.bottom = images, _MARGIN - _GAP
@@ -67,17 +76,12 @@ class _Sheet:
         self.bottom += _LINE
         self.labels.append(_Label(text, (_MARGIN, self.bottom), colour=colour, face=face))
 
-    def paragraph(self, text: str, colour: str = "black") -> None:
-        for given in text.splitlines():
-            for line in textwrap.wrap(given, _LINE_CHARACTERS) or [""]:
-                self.line(line, colour)
-
     def heading(self, text: str) -> None:
         self.bottom += 2 * _GAP
         self.line(text, face=_BOLD)
 
     def maps(self, maps: Sequence[tuple[str, heat.Levels]], palette: heat.Palette) -> None:
-        """The plain views, then the views under each map, each with its caption."""
+        """Adds the plain views, then the views under each map, each with its caption."""
         count, views = len(maps) + 1, len(self.images)
         across = min(count, (12 if count * views > 24 else 8) // views)
         side = min(((_WIDTH - 2 * _MARGIN + _GAP) // across - _GAP) // views, _LARGEST_TILE)
@@ -96,16 +100,15 @@ class _Sheet:
         self.bottom += step_y * math.ceil(count / across)
 
 
-def save_figure(path: Path, report: Report, title: str, all_maps: bool = False) -> None:
+def save_figure(path: Path, report: Drawable, title: str) -> None:
     with atomic(path) as partial:
-        picture = draw(report, title, all_maps)
+        picture = draw(report, title)
         picture = picture.convert("RGB") if path.suffix == ".pdf" else picture  # to compress it
         picture.save(partial, dpi=(_DPI, _DPI), **_OPTIONS[path.suffix])
 
 
-def draw(report: Report, title: str = "", all_maps: bool = False) -> Image.Image:
-    """With `all_maps`, a stated finding has its map even if that is not known to locate it."""
-    sheet = _lay_out(report, title, all_maps)
+def draw(report: Drawable, title: str = "") -> Image.Image:
+    sheet = _lay_out(report, title)
     size = _WIDTH, sheet.bottom + _MARGIN
     in_colour = any(tile.mode != "L" for tile, _ in sheet.tiles)
     picture = Image.new("RGB", size, "white") if in_colour else Image.new("L", size, _WHITE)
@@ -120,31 +123,21 @@ def draw(report: Report, title: str = "", all_maps: bool = False) -> Image.Image
     return picture
 
 
-def _lay_out(report: Report, title: str, all_maps: bool = False) -> _Sheet:
+def _lay_out(report: Drawable, title: str) -> _Sheet:
     sheet = _Sheet(report.images)
     if title:
         sheet.line(title, face=_BOLD)
-    for caution in (report.notice, _STATUSES[report.status], *report.warnings):
-        sheet.paragraph(caution, _CAUTION)
-    if report.status != "withheld":
-        text = report.text if report.style == "careful" else marked(report.text, report.unsupported)
-        sheet.paragraph(text or "The report is empty.")
-    if report.unsupported:
-        sheet.paragraph(f"{MARK} {UNSUPPORTED}", _CAUTION)
-    if report.not_assessed and report.style != "careful":  # whose own text says so
-        sheet.paragraph(f"Not assessed: {'; '.join(map(clinical_name, report.not_assessed))}.")
+    for paragraph in str(report).splitlines():
+        is_caution = any(each in paragraph for each in (report.notice, *report.warnings))
+        for line in textwrap.wrap(paragraph, _LINE_CHARACTERS) or [""]:
+            sheet.line(line, _CAUTION if is_caution else "black")
     # Scaled to its own peak, the map of an unlikely finding would look as grave as any.
-    stated = [name for name in report.findings if name in report.evidence]
-    if mapped := [name for name in stated if all_maps or name in report.located]:
+    if mapped := [name for name in report.findings if name in report.located]:
         sheet.heading("Evidence: what speaks for a stated finding")
-        sheet.maps(
-            [(_caption(report, name), heat.heat_levels(report.evidence[name])) for name in mapped],
-            heat.EVIDENCE,
-        )
+        maps = [(clinical_name(name), heat.heat_levels(report.evidence[name])) for name in mapped]
+        sheet.maps(maps, heat.EVIDENCE)
         sheet.line("Each map is scaled to its own peak. It is a rough guide, not an outline.")
-        if unproven := [clinical_name(name) for name in mapped if name not in report.located]:
-            sheet.paragraph(f"Not known to locate the finding: {'; '.join(unproven)}.", _CAUTION)
-    if report.attention is not None and report.words and report.style != "careful":
+    if report.attention is not None and report.words:
         levels = heat.attention_levels(report.attention, len(report.words), len(report.images))
         sheet.heading("Attention: where the decoder looked, which is not where a finding is")
         sheet.maps(list(zip(report.words, levels, strict=True)), heat.ATTENTION)
@@ -154,15 +147,9 @@ def _lay_out(report: Report, title: str, all_maps: bool = False) -> _Sheet:
     return sheet
 
 
-def _caption(report: Report, name: str) -> str:
-    if name not in report.probabilities:
-        return clinical_name(name)
-    return f"{clinical_name(name)}, {report.probabilities[name]:.0%}".replace("100%", ">99%")
-
-
 @functools.lru_cache(512)  # most lines and words are those of other reports
 def _letters(label: _Label) -> tuple[Image.Image, int, int]:
-    """A mask, and its corner's offset from the left end of the baseline."""
+    """Returns a mask, and its corner's offset from the left end of the baseline."""
     text, font = _fit(label)
     left, top, right, bottom = map(int, font.getbbox(text, anchor="ls"))
     mask = Image.new("L", (right - left, bottom - top))
@@ -171,7 +158,7 @@ def _letters(label: _Label) -> tuple[Image.Image, int, int]:
 
 
 def _fit(label: _Label) -> tuple[str, ImageFont.FreeTypeFont]:
-    """The text on one line: set smaller if it is too long, and cut only if that is not enough."""
+    """Fits the text on one line, by setting it smaller and only then by cutting it."""
     text = " ".join(label.text.split())[: label.room]
     for size in _FONT_SIZES:
         font = _font(label.face, size)
@@ -184,7 +171,7 @@ def _fit(label: _Label) -> tuple[str, ImageFont.FreeTypeFont]:
 
 @functools.cache
 def _font(face: str, size: int) -> ImageFont.FreeTypeFont:
-    """Pillow's own font has no accents. Matplotlib ships one that has, but is slow to import."""
+    """Loads a font with accents from Matplotlib's files, without its slow import."""
     package = importlib.util.find_spec("matplotlib")
     assert package and package.origin
     return ImageFont.truetype(

@@ -1,4 +1,4 @@
-"""How evidence and attention are scaled and coloured, alike on pages and in figures."""
+"""Scales and colours evidence and attention, alike on pages and in figures."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def attention_levels(attention: Attention, words: int, views: int) -> Levels:
 
 
 def heat_levels(maps: Float[np.ndarray, "... views rows columns"]) -> Levels:
-    """What is positive, over its peak. Views share one scale, so that a neglected one looks it."""
+    """Scales what is positive to its peak. Views share a scale, so a neglected one looks dim."""
     values = np.nan_to_num(np.asarray(maps, np.float32)).clip(0)
     peaks = values.max(axis=(-3, -2, -1), keepdims=True)
     return np.rint(255 * values / np.maximum(peaks, 1e-12)).astype(np.uint8)

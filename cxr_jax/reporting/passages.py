@@ -1,79 +1,65 @@
-"""A report's text as the pages show it: what it says of each finding, and in which words."""
+"""Describes a report's text for the pages: its sections, and what it says of each finding."""
 
 import itertools
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from cxr_jax.findings.labeler import Status, mentions
-from cxr_jax.findings.names import FURTHER, GROUPS, OBSERVATIONS
-from cxr_jax.findings.sentences import split_sentences
-from cxr_jax.reporting.report import readable
+from cxr_jax.findings.names import FURTHER, GROUPS
+from cxr_jax.findings.terms import term
 
 Passage = dict[str, Any]
 
-KNOWN_FINDINGS = (*GROUPS, *FURTHER, *OBSERVATIONS)
-
-
-def shown_text(text: str, style: str) -> str:
-    """A decoder writes in its protocol's tokens. The careful text is already laid out."""
-    return text if style == "careful" else readable(text)
+# CheXpert's observations are left out, since by their rules "stable heart" is a finding.
+KNOWN_FINDINGS = (*GROUPS, *FURTHER)
+_BREAK = re.compile(r"(?:\n\n|^|(?<=\. ))(findings|impression|limitations):\s*|\n\n", re.I | re.M)
 
 
 def passage(text: str, names: Sequence[str]) -> Passage:
-    """The text, with [start, end, findings] for each sentence, assertion and denial.
+    """Returns the text with its `sections`, the impression first, and its `mentions`.
 
-    An assertion gives findings other than `names` only if it is of none of those. A denial gives
-    every finding that it is of.
+    A section is [start, end, title]. A mention is [start, end, findings, status], where the finding
+    that the words name comes first. It has other findings than `names` only if it has none of them.
     """
-    found = mentions(text, tuple(dict.fromkeys((*names, *KNOWN_FINDINGS))))
-    sentences = []
-    for start, sentence in split_sentences(text):
-        end = start + len(sentence)
-        about = (m.finding for m in found if start <= m.start < end and m.finding in names)
-        sentences.append([start, end, list(dict.fromkeys(about))])
-    claims, denials = [], []
-    phrases = itertools.groupby(found, lambda m: (m.start, m.end, m.status is Status.ABSENT))
-    for (start, end, is_denied), group in phrases:
+    found, phrases = mentions(text, tuple(dict.fromkeys((*names, *KNOWN_FINDINGS)))), []
+    for (start, end, status), group in itertools.groupby(
+        found, lambda mention: (mention.start, mention.end, mention.status)
+    ):
         findings = [mention.finding for mention in group]
-        if is_denied:
-            denials.append([start, end, findings])
-        else:
-            own = [name for name in findings if name in names]
-            claims.append([start, end, own or findings[:1]])
-    return {"text": text, "sentences": sentences, "claims": claims, "denials": denials}
+        findings = [name for name in findings if name in names] or findings
+        findings = list(dict.fromkeys(_named(text[start:end], findings) + findings))
+        phrases.append([start, end, findings, status.name.lower()])
+    breaks = list(_BREAK.finditer(text))
+    starts, ends = [0, *(x.end() for x in breaks)], [*(x.start() for x in breaks), len(text)]
+    titles = ["", *((x[1] or "").capitalize() for x in breaks)]
+    sections = [[a, b, title] for a, b, title in zip(starts, ends, titles, strict=True) if a < b]
+    sections.sort(key=lambda section: section[2] != "Impression")
+    return {"text": text, "sections": sections, "mentions": phrases}
 
 
 def generated_passage(
-    text: str,
-    names: Sequence[str],
-    *,
-    style: str,
-    findings: Collection[str],
-    indeterminate: Collection[str] | None = None,
+    text: str, names: Sequence[str], findings: Collection[str], indeterminate: Collection[str] = ()
 ) -> Passage:
-    """A model's report. `findings` decides what is stated; the labeler only tells how firmly.
+    """Returns a model's passage, with the `states` of the findings that it speaks of.
 
-    A careful report that lists its `indeterminate` findings denies all the others that it assessed.
-    Any other report denies a finding only if its words do.
+    `findings` decides what is stated, and the labeler only tells how firmly. A finding is
+    `included` if it is stated only by another's name, as a nodule is by "mass".
     """
-    text = shown_text(text, style)
-    said: dict[str, list[Status]] = {name: [] for name in names}
-    for mention in mentions(text, names):
-        said[mention.finding].append(mention.status)
-    is_complete = style == "careful" and indeterminate is not None
+    shown = passage(text, names)
+    absent = Status.ABSENT.name.lower()
+    denials = [name for _, _, of, status in shown["mentions"] if status == absent for name in of]
+    states = dict.fromkeys(denials, "denied") | dict.fromkeys(indeterminate, "indeterminate")
+    for name in findings:
+        claims = [each for each in shown["mentions"] if name in each[2] and each[3] != absent]
+        own = [status for a, b, of, status in claims if name in _named(text[a:b], of)]
+        # The first claim decides, since an impression may hedge a whole list with one word.
+        firm = "suspected" if own[:1] == ["uncertain"] else "stated"
+        is_included = claims and not own and all(each[2][0] in findings for each in claims)
+        states[name] = "included" if is_included else firm
+    return shown | {"states": {name: states[name] for name in names if name in states}}
 
-    def state(name: str) -> str:
-        if name in findings:
-            claims = [status for status in said[name] if status is not Status.ABSENT]
-            # A careful impression only repeats the findings, with one hedge for a whole list.
-            is_hedged = set(claims[:1] if style == "careful" else claims) == {Status.UNCERTAIN}
-            return "suspected" if is_hedged else "stated"
-        if name in (indeterminate or ()):
-            return "indeterminate"
-        return "denied" if is_complete or Status.ABSENT in said[name] else "not mentioned"
 
-    return passage(text, names) | {
-        "careful": style == "careful",
-        "stated": [name for name in names if name in findings],
-        "states": {name: state(name) for name in names},
-    }
+def _named(words: str, findings: list[str]) -> list[str]:
+    """Returns those of a phrase's findings that it calls by name, or else all of them."""
+    return [name for name in findings if term(name).split()[-1] in words.lower()] or findings

@@ -1,4 +1,4 @@
-"""Which requests are answered. There is no login, so no other site's page may reach the app."""
+"""Decides which requests are answered. There is no login, so no other site may reach the app."""
 
 import ipaddress
 import re
@@ -14,7 +14,7 @@ def is_loopback(host: str) -> bool:
 
 
 def allowed_name(text: str) -> str:
-    """A value of --allow_host, as a browser sends it."""
+    """Returns a value of --allow_host as a browser would send it."""
     if not re.fullmatch(r"([a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:]+\])(:\d{1,5})?", name := text.lower()):
         raise InputError(
             f"--allow_host={text}: give one name as it stands in the browser's address, with no "
@@ -24,7 +24,7 @@ def allowed_name(text: str) -> str:
 
 
 def refusal(headers: Mapping[str, str], bound_to: str, allowed: Collection[str] = ()) -> str | None:
-    """Why a request may not be answered, or None if it may. `allowed` are a proxy's names."""
+    """Returns why a request is refused, or None if it is not. `allowed` are a proxy's names."""
     host, origin = headers.get("host", "").lower(), headers.get("origin")
     name = _host_name(host)
     is_proxied = name in map(_host_name, allowed)
@@ -39,7 +39,7 @@ def refusal(headers: Mapping[str, str], bound_to: str, allowed: Collection[str] 
 
 
 def _is_ours(name: str, bound_to: str) -> bool:
-    """A site can point a name of its own at this computer, but cannot pose as an address."""
+    """Tells whether a name is this server's. A site can point a name here, but not an address."""
     if is_loopback(name) or is_loopback(bound_to):
         return is_loopback(name)
     return _is_address(name) or name in (bound_to.lower(), socket.gethostname().lower())

@@ -10,7 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
+from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.data.tables.rows import MAX_CELL
+from cxr_jax.data.xray.source import InMemory
 from cxr_jax.data.xray.views import MAX_VIEWS
 
 MAX_UPLOAD = 100 * 2**20  # bytes of one request: two uncompressed views from the largest detectors
@@ -21,19 +23,16 @@ _SINGLE = {"sensitivity", "no_guards", *_TEXTS}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class UploadedFile:
-    name: str
-    content: bytes = dataclasses.field(repr=False)
+class UploadedFile(InMemory):
+    """Equals another of the same name and bytes, so that a study sent again is recognised."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Upload:
-    files: tuple[UploadedFile, ...]
+    files: tuple[InMemory, ...]
     sensitivity: float | None = None
     guards: bool = True
-    prior_files: tuple[UploadedFile, ...] = ()
-    indication: str = dataclasses.field(default="", repr=False)
-    prior_report: str = dataclasses.field(default="", repr=False)
+    context: Context = NO_CONTEXT
 
 
 class _Parser(MultiPartParser):
@@ -59,9 +58,7 @@ async def read_upload(request: Request) -> Upload:
             raise HTTPException(400, "no_guards must be true or false")
         return Upload(
             files=files,
-            prior_files=priors,
-            indication=_text(form, "indication"),
-            prior_report=_text(form, "prior_report"),
+            context=Context(prior_images=priors, **{name: _text(form, name) for name in _TEXTS}),
             sensitivity=_sensitivity(form.get("sensitivity")),
             guards=form.get("no_guards") != "true",
         )
@@ -106,7 +103,7 @@ def _check_size(size: int) -> None:
 
 
 def _name(file: UploadFile) -> str:
-    """It is only ever shown, in the terminal too."""
+    """Returns a file's name in a form that is safe to show, in the terminal too."""
     name = re.split(r"[/\\]", file.filename or "")[-1]
     return "".join(filter(str.isprintable, name))[:200] or "upload"
 

@@ -1,36 +1,40 @@
-// The app: sends a study's files to the server, and keeps this visit's studies in memory.
+// The app: sends a study's files to the server, and keeps every study of this visit in memory.
 
-const visit = []; // newest first; each study also has its `upload` and `sensitivity`
-const panel = new Panel();
-const list = new StudyList(visit, { text: shownText, tags: statedTags, open });
+const visit = []; // the newest first; each study also has its `upload` and `sensitivity`
+const view = new StudyView();
+const list = new StudyList(visit, { open, tags: (study) => [study.draft && ["", "Edited"]] });
 let waiting = 0;
 
 const fileNames = (files) => files.map((file) => file.name).join(" + ");
-const isLoneView = (study) => study?.upload.length === 1 && study.status !== "refused";
-const hasTyping = (study) => !!study.draft || study.aside.length > 0;
-const hasContext = (study) => !!contextWords(study.typed);
-const studyBefore = (study) => visit[visit.indexOf(study) + 1];
+const isLoneView = (study) => study?.upload.length === 1 && hasReport(study);
+
+// Returns this study and the one before it, the frontal first, if they are a frontal and a lateral.
+function pairOf(study) {
+  const pair = [study, visit[visit.indexOf(study) + 1]];
+  if (!pair.every(isLoneView) || pair[0].is_lateral === pair[1].is_lateral) return undefined;
+  return study.is_lateral ? pair.reverse() : pair;
+}
 
 function open(study) {
-  panel.show(study, "No image could be shown.");
+  view.show(study, "No image could be shown.");
   showEditor(study);
-  showControls(study);
   showContext(study);
+  showControls(study);
   fill($("error"));
   if (!waiting) fill($("busy"));
 }
 
 function showControls(study) {
+  const other = pairOf(study)?.find((each) => each !== study);
   $("anyway").hidden = study.status !== "withheld";
   $("add-view").hidden = !isLoneView(study);
-  $("join").hidden = !isLoneView(study) || !isLoneView(studyBefore(study));
-  fill($("join"), `Read with ${studyBefore(study)?.id} as one study`);
+  fill($("join"), `Read with ${other?.id} as one study`).hidden = !other;
   if (!$("setting")) return;
-  $("setting").hidden = ["withheld", "refused"].includes(study.status);
+  $("setting").hidden = !hasReport(study);
   $("sensitivity").value = $("sensitivity-value").value = study.wanted ?? study.sensitivity;
 }
 
-// The study as the server reads it. Throws an Error that gives the cause.
+// Returns the study as the server reads it, or throws an Error that gives the cause.
 async function ask({ upload, sensitivity, isUnguarded, context }) {
   const { prior_images: priors = [], ...texts } = context ?? {};
   if (upload.length > 2) throw new Error(`${upload.length} files came. Give one study at a time: one or two views.`);
@@ -46,13 +50,14 @@ async function ask({ upload, sensitivity, isUnguarded, context }) {
   fill($("busy"), "Writing the report…");
   waiting++;
   try {
-    // A relative address, since a proxy may serve the app under a path.
+    // The address is relative, since a proxy may serve the app under a path.
     const response = await fetch("api/reports", { method: "POST", body }).catch(() => {
       throw new Error(`${fileNames(upload)}: could not be sent. It may be a folder or have changed, or the app has stopped.`);
     });
-    const answer = await response.json().catch(() => ({ detail: "The app failed. Its terminal says why." }));
-    if (!answer.study) throw new Error(answer.detail);
-    return { ...answer.study, upload, sensitivity, isUnguarded, context };
+    const { study, detail } = await response.json().catch(() => ({ detail: "The app failed. Its terminal says why." }));
+    if (!study) throw new Error(detail);
+    if (isUnguarded) study.cautions.unshift("This study was withheld, and was read anyway at the reader's request.");
+    return { ...study, upload, sensitivity, isUnguarded, context };
   } finally {
     if (!--waiting) fill($("busy"));
   }
@@ -62,30 +67,23 @@ async function ask({ upload, sensitivity, isUnguarded, context }) {
 const refusal = (upload, cause) => ({
   id: upload.length > 2 ? `${upload.length} files` : fileNames(upload),
   status: "refused",
-  warnings: [cause],
+  cautions: [cause],
   upload,
-  reports: [{ text: "", stated: [] }],
-  ...{ files: [], not_assessed: [], located: [], probabilities: {}, thresholds: {} },
+  reports: [{ text: "", states: {} }],
+  ...{ not_assessed: [], located: [], probabilities: {}, thresholds: {} },
 });
 
-// Reads a new study. If that goes well, it takes the place of its `parts`, unless they were edited.
-async function add(upload, parts = []) {
-  if (!upload.length) return;
-  const { context, typed } = parts.find(hasContext) ?? {};
-  const study = await ask({ upload, sensitivity: DATA.sensitivity, context }).catch(({ message }) => refusal(upload, message));
-  Object.assign(study, { aside: [], typed: typed && { ...typed } });
-  const keepsOpen = isEditing();
-  const isReplaced = (each) => parts.includes(each) && !hasTyping(each) && !keepsOpen && ["ok", "corrected"].includes(study.status);
-  visit.splice(0, visit.length, study, ...visit.filter((each) => !isReplaced(each)));
-  $("workspace").hidden = false;
-  document.body.classList.add("working");
-  if (keepsOpen) {
-    list.relist();
-    fill($("busy"), `${study.id} is ${study.status === "refused" ? "refused; see" : "ready in"} the list.`);
-  } else {
-    list.update();
-    list.reveal();
-  }
+// Reads a new study. If it adds a view to another, it takes that one's settings, and both stay listed.
+async function add(upload, { sensitivity = DATA.sensitivity, context, typed } = {}) {
+  const study = await ask({ upload, sensitivity, context }).catch(({ message }) => refusal(upload, message));
+  visit.unshift(Object.assign(study, { aside: [], typed: { ...typed } }));
+  $("drop").hidden = true;
+  $("workspace").hidden = $("another").hidden = false;
+  list.relist();
+  if (document.activeElement.matches("textarea")) return fill($("busy"), `${study.id} is now in the list.`);
+  list.select(study);
+  list.reveal();
+  $("study-id").focus({ preventScroll: true });
 }
 
 // Writes a study's report again. An edit stays, beside the new report.
@@ -99,55 +97,46 @@ async function reread(study, changes) {
   }
   list.redraw(study);
   if (study !== list.current) return;
-  if (changes.isUnguarded) panel.showPictures();
-  panel.redraw();
+  if (changes.isUnguarded) view.show(study);
+  else view.redraw();
   showDraft(study);
+  setTyped(study, {});
   showControls(study);
-  if (changes.context || changes.isUnguarded) showContext(study);
   fill($("error"), cause);
+  if (changes.isUnguarded && !cause) $("study-id").focus();
 }
 
-function onFiles(input, take) {
-  input.addEventListener("change", () => {
-    take([...input.files]);
-    input.value = ""; // so that the same file can be chosen again
-  });
+// Passes on the chosen files with the study that was open, since another may arrive meanwhile.
+function chooseFiles(take) {
+  const study = list.current;
+  $("files").value = ""; // so that the same file can be chosen again
+  $("files").onchange = ({ target }) => target.files.length && take([...target.files], study);
+  $("files").click();
 }
-onFiles($("files"), add);
-// Anywhere on the page, or a near miss would make the browser leave it for the file.
+
+for (const id of ["choose", "another"]) onClick(id, () => chooseFiles((files) => add(files)));
+onClick("add-view", () => chooseFiles((files, study) => add([...study.upload, ...files], study)));
+onClick("join", () => add(pairOf(list.current).flatMap((part) => part.upload), list.current));
+onClick("anyway", () => reread(list.current, { isUnguarded: true }));
+
+// Files may be dropped anywhere on the page, or a near miss would make the browser leave it.
 for (const name of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(name, (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();
-    $("drop").classList.toggle("over", name === "dragover");
-    if (name === "drop") add([...event.dataTransfer.files]);
+    document.body.classList.toggle("dragging", name === "dragover");
+    if (name === "drop" && event.dataTransfer.files.length) add([...event.dataTransfer.files]);
   });
 }
-for (const sample of document.querySelectorAll(".samples button")) {
-  const png = bytes(sample.querySelector("img").src.split(",")[1]);
-  sample.addEventListener("click", () => add([new File([png], sample.dataset.name)]));
-}
-
-let firstView; // another study may arrive, and open, while the reader chooses the file
-$("add-view").addEventListener("click", () => {
-  firstView = list.current;
-  $("second-view").click();
-});
-onFiles($("second-view"), (files) => files.length && add([...firstView.upload, ...files], [firstView]));
-$("join").addEventListener("click", () => {
-  const parts = [studyBefore(list.current), list.current];
-  add(parts.flatMap((part) => part.upload), parts);
-});
-$("anyway").addEventListener("click", () => reread(list.current, { isUnguarded: true }));
 
 $("sensitivity")?.addEventListener("input", ({ target }) => ($("sensitivity-value").value = target.value));
 $("sensitivity")?.addEventListener("change", async ({ target }) => {
-  const study = list.current;
-  const underWay = study.wanted !== undefined;
+  const [study, isUnderWay] = [list.current, list.current.wanted !== undefined];
   study.wanted = target.valueAsNumber;
-  if (underWay) return; // one request at a time, however fast the slider moves
+  if (isUnderWay) return; // one request at a time, however fast the slider moves
   while (study.wanted !== undefined && study.wanted !== study.sensitivity) await reread(study, { sensitivity: study.wanted });
   study.wanted = undefined;
 });
 
-window.addEventListener("beforeunload", (event) => visit.some((study) => hasTyping(study) || hasContext(study)) && event.preventDefault());
+const hasTyping = (study) => study.draft || study.aside.length || given(study.typed).length;
+window.addEventListener("beforeunload", (event) => visit.some(hasTyping) && event.preventDefault());

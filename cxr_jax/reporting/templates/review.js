@@ -1,173 +1,151 @@
-// `predict`'s page: a reader marks each finding present or absent, by pointer or by single keys.
+// `predict`'s page. It is a worklist, until a finding is chosen to label on every study in order.
 
-const byKey = new Map(DATA.studies.map((study) => [study.key, study]));
-DATA.studies.forEach(loadMarks);
-// A finding that was marked beside another model's report keeps its row.
-const NAMES = [...new Set([...findingsOf(DATA.studies), ...DATA.studies.flatMap((study) => [...study.labels.keys()])])];
-let cursor = 0; // the row that the keys mark
-
-// `isPresent` is undefined to clear the mark.
-function mark(study, name, isPresent) {
-  if (isPresent === undefined) study.labels.delete(name);
-  else study.labels.set(name, isPresent);
-  saveMarks(study);
-  showMarks(study);
-}
-
-function markTheRest(study) {
-  if (study.status === "withheld") return; // there is no report to agree with
-  for (const name of NAMES.filter((each) => !study.labels.has(each))) mark(study, name, isStated(study, name));
-}
-
-function markButtons(study, name) {
-  const button = (text, isPresent) => {
-    const click = () => {
-      mark(study, name, study.labels.get(name) === isPresent ? undefined : isPresent);
-      point(NAMES.indexOf(name));
-    };
-    const attributes = { type: "button", "data-present": isPresent, "aria-label": `${title(name)}: ${text.toLowerCase()}`, click };
-    return make("button", attributes, text);
-  };
-  return make("td", { class: "marks" }, button("Present", true), button("Absent", false));
-}
-
-function showMarks(study) {
-  const marked = DATA.studies.filter(isMarked);
-  fill($("marked"), `${count(marked.length)} of ${count(DATA.studies.length)} marked`);
-  $("download").disabled = !marked.length;
-  $("download-labels").disabled = !marked.some(({ labels }) => labels.size);
-  list.redraw(study);
-  if (!study || study !== list.current) return;
-  if ($("note").value !== study.note) $("note").value = study.note;
-  fill($("printed-note"), study.note);
-  $("rest").parentElement.hidden = study.status === "withheld";
-  for (const button of $("findings").querySelectorAll("[data-present]")) {
-    const label = study.labels.get(button.closest("tr").dataset.name);
-    button.setAttribute("aria-pressed", String(label) === button.dataset.present);
-  }
-  point(cursor);
-}
-
-function point(index) {
-  cursor = Math.min(Math.max(index, 0), NAMES.length - 1);
-  const rows = [...$("findings").tBodies[0].rows];
-  rows.forEach((row, place) => row.setAttribute("aria-current", place === cursor));
-  // The row may be out of sight, under a long report.
-  fill($("cursor"), `${words(NAMES[cursor])} (${stateOf(list.current, list.current.reports[0], NAMES[cursor])})`);
-  return rows[cursor];
-}
+// A finding that was labelled beside another model's report stays among them.
+const NAMES = [...new Set([...DATA.names, ...DATA.studies.flatMap((study) => [...study.not_assessed, ...labelledIn(study)])])];
+$("label").append(...NAMES.map((name) => new Option(title(name), name)));
+const labelled = () => $("label").value; // the one finding that the keys label, or "" in the worklist
+const undoable = []; // [study, finding, its label before], the latest last
 
 function open(study) {
+  document.body.classList.toggle("labelling", !!labelled());
+  fill($("mode"), labelled() ? "Back to the worklist" : "Label studies");
+  if (view.study?.script && view.study !== study) delete view.study.pictures; // or thousands would fill the memory
   const loads = study?.script && !study.pictures;
+  view.show(study, loads ? "Loading the images…" : "This page was made with --no_pictures.");
   if (study) {
-    fill($("note-box"), textBox({ id: "note", rows: 2 }, study.note, (note) => {
-      study.note = note;
+    const save = (note) => {
+      marksOf(study).note = note;
       saveMarks(study);
       showMarks(study);
-    }));
-    cursor = NAMES.indexOf($("filters").elements.finding.value || diseases(study.reports[0].stated)[0]);
+    };
+    fill($("note-box"), textBox({ id: "note", rows: 2, "aria-label": "Your note" }, marksOf(study).note, save));
+    $("noting").open = !!marksOf(study).note;
   }
-  panel.show(study, loads ? "Loading the images…" : undefined);
-  if (loads) loadPictures(study);
-}
-
-// The reader may be typing when they come, so the note is left as it is.
-function loadPictures(study) {
+  showMarks(study);
+  if (!loads) return;
   const done = ({ target }) => {
     target.remove();
-    if (study !== list.current) return;
-    panel.show(study, `The images are in ${study.script}, which is not beside this page or is of another batch.`);
+    if (study === list.current) view.show(study, `The images are in ${study.script}, which is not beside this page.`);
   };
   document.head.append(make("script", { src: study.script, load: done, error: done }));
 }
 
-// What a study's script calls. See pages.py.
+// A study's script calls this. See pages.py.
 function receivePictures(key, pictures) {
-  if (byKey.has(key)) byKey.get(key).pictures = pictures;
+  if (list.current?.key === key) list.current.pictures = pictures;
 }
 
-function moveCursor(by) {
-  point(cursor + by).scrollIntoView({ block: "nearest" });
-  $("findings").focus({ preventScroll: true });
+function showMarks(study) {
+  $("download").hidden = !DATA.studies.some(isMarked);
+  $("undo").disabled = !undoable.length;
+  const labels = DATA.studies.map((each) => labelOf(each, labelled())).filter((label) => LABELS.has(label));
+  const tally = [...LABELS].map(([value, text]) => `${count(labels.filter((label) => label === value).length)} ${text}`);
+  fill($("progress"), make("b", {}, `${count(labels.length)} of ${count(DATA.studies.length)} labelled`), `: ${tally.join(", ")}.`);
+  list.redraw(study);
+  if (!study || study !== list.current) return;
+  const { note } = marksOf(study);
+  if ($("note").value !== note) $("note").value = note;
+  const said = labelledIn(study).map((name) => labelWords(study, name)).join("; ");
+  fill($("printed-marks"), said && `Your labels: ${said}.\n`, note && `Your note: ${note}`);
+  for (const button of $("labeller").querySelectorAll("[data-label]")) {
+    button.ariaPressed = button.dataset.label === String(labelOf(study, labelled()));
+  }
+}
+
+const labelWords = (study, name) => `${title(name)}: ${LABELS.get(labelOf(study, name))}`;
+
+function setLabel(study, name, value) {
+  marksOf(study).labels[name] = value;
+  saveMarks(study);
+  showMarks(study);
+}
+
+function label(value) {
+  if (!labelled()) return;
+  undoable.push([list.current, labelled(), labelOf(list.current, labelled())]);
+  setLabel(list.current, labelled(), value);
+  turn(1);
+}
+
+function undo() {
+  if (!labelled() || !undoable.length) return;
+  const [study, name, before] = undoable.pop();
+  setLabel(study, name, before);
+  startLabelling(name, study);
+}
+
+// Labels a finding from this study on, or from the first that lacks its label.
+function startLabelling(name, study = DATA.studies.find((each) => labelOf(each, name) === undefined)) {
+  list.current = study;
+  list.filter({ label: name, search: "" });
 }
 
 function turn(by) {
   list.step(by);
   list.reveal();
-  $("findings").focus({ preventScroll: true });
-}
-
-function judge(study, isRight) {
-  if (study.status === "withheld") return;
-  mark(study, NAMES[cursor], isStated(study, NAMES[cursor]) === isRight);
-  moveCursor(1);
 }
 
 const KEYS = {
   j: () => turn(1),
   k: () => turn(-1),
-  r: (study) => judge(study, true),
-  w: (study) => judge(study, false),
-  x: (study) => mark(study, NAMES[cursor], undefined),
-  a: markTheRest,
-  n: () => $("note").focus(),
-  arrowdown: () => moveCursor(1),
-  arrowup: () => moveCursor(-1),
+  arrowdown: () => turn(1),
+  arrowup: () => turn(-1),
+  p: () => label(true),
+  a: () => label(false),
+  u: () => label(null),
+  z: undo,
+  n: () => {
+    $("noting").open = true;
+    $("note").focus();
+  },
 };
 
+// A key does the same wherever the focus is, except in a text box, and where arrows move a zoomed film.
 document.addEventListener("keydown", (event) => {
   const [key, { target }] = [event.key?.toLowerCase(), event];
-  if (!list.current || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (key === "escape" && target.id === "note") return $("findings").focus({ preventScroll: true });
-  if (!KEYS[key] || target.matches("textarea, [type=search]")) return;
-  if (target.matches("select") && !"jk".includes(key)) return; // other keys choose among its options
-  if (target.matches("input, .view") && key.startsWith("arrow")) return;
+  if (key === "escape" && target.id === "note") return $("study-id").focus({ preventScroll: true });
+  if (!KEYS[key] || !list.current || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.matches("textarea, [type=search]") || (key.startsWith("arrow") && target.matches(".zoomed .view"))) return;
   event.preventDefault();
-  KEYS[key](list.current);
+  if (!event.repeat || !"pau".includes(key)) KEYS[key](); // a held key must not label unseen studies
 });
 
-const stating = (test) => (study, finding) => test(study) && (!finding || isStated(study, finding));
-const inDoubt = (study) => NAMES.filter((name) => stateOf(study, study.reports[0], name) === "indeterminate");
-const panel = new Panel({
-  marks: markButtons,
-  findings: () => NAMES,
-  onRedraw: () => showMarks(list.current),
+const having = (test) => (study, finding) => test(study) && (!finding || asserts(study.reports[0], finding));
+const inDoubt = ({ reports: [{ states }] }, finding) => (finding ? [finding] : NAMES).some((name) => states[name] === "indeterminate");
+const view = new StudyView({
+  column: ["Your label", (study, name) => LABELS.get(labelOf(study, name))],
+  finding: () => list.filters.finding,
+  isBlind: labelled,
 });
 const list = new StudyList(DATA.studies, {
   open,
-  panel,
-  text: (study) => study.reports[0].text,
-  tags: (study) => [...statedTags(study), isMarked(study) && ["matched", "marked"]],
+  isPlain: labelled,
+  searchable: (study) => [marksOf(study).note, labelledIn(study).filter((name) => labelOf(study, name)).map(title)],
+  tags: (study) => [
+    ...labelledIn(study).filter((name) => !labelled() || name === labelled()).map((name) => ["", labelWords(study, name)]),
+    marksOf(study).note && ["", "Note"],
+  ],
   kinds: {
-    all: ["All studies", "It is stated or suspected", stating(() => true)],
-    clear: ["No finding stated", "It is not stated",
-      (study, finding) => study.status !== "withheld" && !holds(study.reports[0].stated, finding)],
-    indeterminate: ["A finding is indeterminate", "It is indeterminate", (study, finding) => holds(inDoubt(study), finding)],
-    warned: ["With a warning", "It is stated, with a warning", stating((study) => study.warnings.length > 0)],
-    withheld: ["Withheld", "Withheld", (study) => study.status === "withheld"],
-    marked: ["Marked", "It is marked", (study, finding) => (finding ? study.labels.has(finding) : isMarked(study))],
-    unmarked: ["Not yet marked", "It is not yet marked", (study, finding) => !(finding ? study.labels.has(finding) : isMarked(study))],
+    "": ["All", having(() => true)],
+    indeterminate: ["Not ruled out", inDoubt],
+    warned: ["With a caution", having((study) => cautionsOf(study).length > 0)],
+    marked: ["Labelled or noted", (study, finding) => (finding ? LABELS.has(labelOf(study, finding)) : isMarked(study))],
   },
 });
 
-$("findings").tabIndex = -1;
-$("rest").addEventListener("click", () => markTheRest(list.current));
-$("download").addEventListener("click", () => download("marks.csv", marksTable(DATA.studies)));
-$("download-labels").addEventListener("click", () => download("labels.csv", labelsTable(DATA.studies, NAMES)));
+$("labeller").querySelectorAll("[data-key]").forEach((button) => button.addEventListener("click", KEYS[button.dataset.key]));
+$("label").addEventListener("change", () => startLabelling(labelled()));
+onClick("mode", () => (labelled() ? list.filter({ label: "" }) : startLabelling(list.filters.finding || NAMES[0])));
+onClick("download", () => downloadLabels(DATA.studies, NAMES));
 
-// Another tab may have marked studies, also while this page lay in the browser's history.
-function reloadMarks(studies) {
-  for (const study of studies.filter((each) => each && !each.isUnsaved)) {
-    loadMarks(study);
-    list.redraw(study);
-  }
+// Another tab may have labelled studies, also while this page lay in the browser's history.
+function reloadMarks(keys) {
+  keys.forEach((key) => unsaved.has(key) || entries.delete(key));
+  list.rows.forEach((_, study) => list.redraw(study));
   showMarks(list.current);
 }
-window.addEventListener("storage", ({ key }) => reloadMarks([byKey.get(key?.slice(STORE.length))]));
-window.addEventListener("pageshow", ({ persisted }) => persisted && reloadMarks(DATA.studies));
-window.addEventListener("beforeunload", (event) => {
-  if (DATA.studies.some((study) => study.isUnsaved)) event.preventDefault();
-});
-showMarks();
+window.addEventListener("storage", ({ key }) => reloadMarks([key?.slice(STORE.length)]));
+window.addEventListener("pageshow", ({ persisted }) => persisted && reloadMarks([...entries.keys()]));
+window.addEventListener("beforeunload", (event) => unsaved.size && event.preventDefault());
 list.restore();
 if (list.current) list.remember();

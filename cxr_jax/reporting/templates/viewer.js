@@ -1,85 +1,66 @@
-// A study's images, with zoom, brightness and contrast, and one map at a time laid over them.
+// Shows a study's films, with zoom, brightness and contrast, and one map at a time laid over them.
 
 const PALETTES = { evidence: bytes(DATA.palettes.evidence), attention: bytes(DATA.palettes.attention) };
-const CANVAS_SIDE = 128;
 
 class Viewer {
   constructor() {
     this.views = [];
     $("adjust").addEventListener("input", () => this.adjust());
-    $("adjust").addEventListener("reset", () => setTimeout(() => this.adjust()));
+    $("adjust").addEventListener("reset", () => setTimeout(() => $("adjust").dispatchEvent(new Event("input"))));
   }
 
   show(sources, whyNone) {
     this.views = sources.map((source, index) => this.view(source, index + 1));
     fill($("views"), sources.length ? this.views : make("p", { class: "missing" }, whyNone));
-    $("adjust").hidden = !sources.length;
-    $("adjust").elements.zoom.value = 1;
-    this.adjust();
+    $("tools").hidden = !sources.length;
+    this.enlarge(this.views[0]);
   }
 
   view(src, number) {
     const load = () => view.style.setProperty("--ratio", image.naturalWidth / image.naturalHeight);
     const image = make("img", { src, load, alt: `X-ray, view ${number}`, draggable: false });
-    const canvas = make("canvas", { width: CANVAS_SIDE, height: CANVAS_SIDE, "aria-hidden": true });
     // A zoomed view scrolls, so touch and arrow keys move it as they are. A mouse drags it.
-    const pointermove = (event) => {
-      if (event.pointerType === "mouse" && event.buttons === 1) {
-        view.scrollBy(-event.movementX, -event.movementY);
-      }
-    };
-    const film = make("div", { class: "film" }, image, canvas);
-    const view = make("div", { class: "view", pointermove }, film);
+    const pointermove = ({ pointerType, buttons, movementX, movementY }) =>
+      pointerType === "mouse" && buttons === 1 && view.scrollBy(-movementX, -movementY);
+    const click = () => view !== this.large && this.enlarge(view);
+    const film = make("div", { class: "film" }, image, make("canvas", { "aria-hidden": true }));
+    const view = make("div", { class: "view", tabindex: 0, pointermove, click }, film);
     return view;
   }
 
-  adjust() {
-    const { zoom, brightness, contrast } = $("adjust").elements;
-    const centres = this.views.map((view) => [
-      (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth,
-      (view.scrollTop + view.clientHeight / 2) / view.scrollHeight,
-    ]);
-    $("views").style.setProperty("--zoom", zoom.value);
-    $("views").style.setProperty("--tone", `brightness(${brightness.value}) contrast(${contrast.value})`);
-    $("views").classList.toggle("zoomed", zoom.value > 1);
-    this.views.forEach((view, index) => {
-      const [x, y] = centres[index];
-      view.tabIndex = zoom.value > 1 ? 0 : -1;
-      view.scrollTo(x * view.scrollWidth - view.clientWidth / 2, y * view.scrollHeight - view.clientHeight / 2);
-    });
+  // Shows one view large. The other is a button that swaps them.
+  enlarge(large) {
+    this.large = large;
+    this.views.forEach((view) => (view.role = view === large ? null : "button"));
+    $("adjust").elements.zoom.value = 1;
+    this.adjust();
   }
 
-  // Lays the `index`th map of `heat` over the views. `strength` is from 0 to 1.
+  adjust() {
+    const [{ zoom, brightness, contrast }, view] = [$("adjust").elements, this.large];
+    if (!view) return;
+    const x = (view.scrollLeft + view.clientWidth / 2) / view.scrollWidth;
+    const y = (view.scrollTop + view.clientHeight / 2) / view.scrollHeight;
+    $("views").style.setProperty("--zoom", zoom.value);
+    $("views").style.setProperty("--tone-filter", `brightness(${brightness.value}) contrast(${contrast.value})`);
+    $("views").classList.toggle("zoomed", zoom.value > 1);
+    view.scrollTo(x * view.scrollWidth - view.clientWidth / 2, y * view.scrollHeight - view.clientHeight / 2);
+  }
+
+  // Lays the `index`th map of `heat` over the views, at a `strength` from 0 to 1. No map clears them.
+  // A canvas has a pixel for each cell, and the browser smooths it.
   lay(heat, index, palette, strength = 1) {
-    const [views, rows, columns] = heat.shape;
-    const levels = bytes(heat.levels).subarray(index * views * rows * columns);
-    this.canvases().forEach((canvas, view) => {
-      const grid = levels.subarray(view * rows * columns);
-      const image = new ImageData(CANVAS_SIDE, CANVAS_SIDE);
-      for (let pixel = 0; pixel < CANVAS_SIDE ** 2; pixel++) {
-        const [top, bottom, down] = between(Math.floor(pixel / CANVAS_SIDE), rows);
-        const [left, right, across] = between(pixel % CANVAS_SIDE, columns);
-        const along = (row) => mix(grid[row * columns + left], grid[row * columns + right], across);
-        const level = Math.round(strength * mix(along(top), along(bottom), down));
-        image.data.set(palette.subarray(4 * level, 4 * level + 4), 4 * pixel);
-      }
+    const [views, height, width] = heat?.shape ?? [0, 0, 0];
+    const levels = bytes(heat?.levels ?? "");
+    this.views.forEach((view, number) => {
+      const canvas = Object.assign(view.querySelector("canvas"), { width, height });
+      if (!heat) return;
+      const [image, first] = [new ImageData(width, height), (index * views + number) * height * width];
+      levels.subarray(first, first + height * width).forEach((level, cell) => {
+        const colour = 4 * Math.round(strength * level);
+        image.data.set(palette.subarray(colour, colour + 4), 4 * cell);
+      });
       canvas.getContext("2d").putImageData(image, 0, 0);
     });
   }
-
-  clear() {
-    for (const canvas of this.canvases()) canvas.getContext("2d").clearRect(0, 0, CANVAS_SIDE, CANVAS_SIDE);
-  }
-
-  canvases() {
-    return this.views.map((view) => view.querySelector("canvas"));
-  }
-}
-
-const mix = (from, to, share) => from + (to - from) * share;
-
-// The two cells whose centres a pixel lies between, and how near it is to the second.
-function between(pixel, cells) {
-  const place = Math.min(Math.max(((pixel + 0.5) / CANVAS_SIDE) * cells - 0.5, 0), cells - 1);
-  return [Math.floor(place), Math.ceil(place), place % 1];
 }

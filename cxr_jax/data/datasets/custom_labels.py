@@ -22,7 +22,8 @@ Boxes = dict[str, list[Box]]  # by finding, in the table's own units
 # These patterns match folded headings.
 LIST = re.compile(r"(finding)?labels?|labelname|findings?(list|name)?|choices?")
 _DIAGNOSIS = re.compile(r"diagnos[ie]s|patholog(y|ies)|class(es|name)?|diseases?|abnormality")
-_ANSWER = re.compile(r"(is)?(present|positive)|presence|value|status|answer|result|label|target")
+_ANSWER = re.compile(r"(is)?present|presence|value|answer|assertion|polarity")
+_MAY_ANSWER = re.compile(r"(is)?positive|status|result|label|target")  # if it holds yes and no
 _READER = re.compile(
     r"(rad(iologist)?|reader|annotator|rater|labell?er|reviewer|observer|grader|expert|doctor|user)"
     r"(id|name|no|number|email)?|(read|annotated|labell?ed|completed|created)by"
@@ -56,9 +57,7 @@ class LabelColumns:
         meant = [n for n in asked if n not in _COMMON or not (has_reports or n == "device")]
         flags = [h for h in filled if share[h] >= 0.5 or any(counts_for(n, h) for n in meant)]
         listed = {
-            h: list(
-                dict.fromkeys(entry.label for cell in filled[h] for entry in read_entries(cell))
-            )
+            h: _labels_in(filled[h])
             for h in filled
             # Beside a report, a diagnosis is what the patient was sent with.
             if LIST.fullmatch(fold(h)) or (not has_reports and _DIAGNOSIS.fullmatch(fold(h)))
@@ -67,10 +66,15 @@ class LabelColumns:
         self._flags = {h: own for h in flags if (own := [n for n in asked if counts_for(n, h)])}
         self._lists = [h for h in listed if any(map(self._named, listed[h]))]
         self._listed = {n for h in self._lists for label in listed[h] for n in self._named(label)}
-        answers = [h for h in flags if self._lists and _ANSWER.fullmatch(fold(h))]
+        answers = [
+            h
+            for h in (filled if self._lists else ())
+            if _ANSWER.fullmatch(fold(h)) or (h in flags and _MAY_ANSWER.fullmatch(fold(h)))
+            if not self._summarises_list(h)
+        ]
         self._answer = answers[0] if answers else ""
         # The columns of all findings, asked for or not, show whether a row was read at all.
-        self._findings = [h for h in flags if h in (*self._flags, self._answer) or _is_finding(h)]
+        self._findings = [h for h in flags if h in self._flags or _is_finding(h)] + answers[:1]
         self._unexplained = [h for h in flags if h not in self._findings and share[h] == 1]
 
         self._writes_zeros = any(_is_nothing(h) or _has_zero(h, filled[h]) for h in self._findings)
@@ -96,9 +100,8 @@ class LabelColumns:
         """Reads one image's rows. Most of its readers decide each finding, and a tie is unknown."""
         readers: dict[str, list[int]] = {}
         for row in rows:
-            readers.setdefault(self.columns[self.reader][row] if self.reader else "", []).append(
-                row
-            )
+            reader = self.columns[self.reader][row] if self.reader else ""
+            readers.setdefault(reader, []).append(row)
         boxes: Boxes = {}
         votes = []
         for own in readers.values():
@@ -132,11 +135,11 @@ class LabelColumns:
         )
         said: dict[str, bool | None] = {}
         for label, (heading, cells) in self._statements(rows).items():
-            values = {read_flag(heading, cell) for cell in cells if cell}
-            if values >= {True, False} and "" not in self._box_numbers:  # a row for each box
+            flags = {read_flag(heading, cell) for cell in cells if cell}
+            if flags >= {True, False} and "" not in self._box_numbers:  # a row for each box
                 raise _contradiction(label)
-            is_blank = not values and not unread
-            said[label] = True in values or (False if False in values or is_blank else None)
+            is_blank = not flags and not unread
+            said[label] = True in flags or (False if False in flags or is_blank else None)
         meanings = {label: self._flags.get(label) or self._named(label) for label in said}
         listed = self._from_lists(rows, overruled=said)
         labels = {}
@@ -216,6 +219,13 @@ class LabelColumns:
     def _named(self, label: str) -> list[str]:
         return _findings_in(label, self.asked)
 
+    def _summarises_list(self, heading: str) -> bool:
+        """Returns whether a column only repeats that a row is normal, as RSNA's `Target` does."""
+        pairs = set(zip(self.columns[self._lists[0]], self.columns[heading], strict=True))
+        denied = [cell for cell, answer in pairs if _has_zero(heading, [answer])]
+        named = any(map(self._named, _labels_in(denied)))
+        return bool(denied) and not named and len(pairs) == len(dict(pairs))
+
     def _refuse_minus_one_for_no(self, filled: Mapping[str, Counter[str]]) -> None:
         """Refuses a -1 that may mean no. CheXpert's, which means uncertain, stands beside zeros."""
         if any(map(_is_nothing, self._findings)):
@@ -276,6 +286,10 @@ def _box_columns(
         else:
             numbers.setdefault(match[1], {})[label_cells.BOX_KEY[match[2]]] = heading
     return whole, {owner: parts for owner, parts in numbers.items() if label_cells.is_box(parts)}
+
+
+def _labels_in(cells: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(entry.label for cell in cells for entry in read_entries(cell)))
 
 
 def _share_of_flags(cells: Counter[str]) -> float:

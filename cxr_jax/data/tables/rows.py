@@ -94,16 +94,12 @@ def open_table(
 
     grid = read_grid(path, rate, list(names)[:2], exact)
     places = locate(grid.headings, names)
-    require(grid, places, required)
-    return grid, places
-
-
-def require(grid: Grid, places: Mapping[str, int], names: Iterable[str]) -> None:
-    if absent := [repr(name) for name in names if name not in places]:
+    if absent := [repr(name) for name in required if name not in places]:
         raise InputError(
-            f"there is no column {', '.join(absent)} (found: {quoting(grid.headings)}). Add "
-            "it, or rename the one that holds it."
+            f"there is no column {', '.join(absent)} (found: {quoting(grid.headings)}). Add it, "
+            "or rename the one that holds it."
         )
+    return grid, places
 
 
 def locate(headings: Sequence[str], names: Names) -> dict[str, int]:

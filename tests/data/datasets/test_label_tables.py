@@ -77,6 +77,8 @@ def labels(folder, text, findings=""):
         ("edema,mass", "image,class_name,class_id | a,Edema,0 | a,Mass,1 | b,Mass,1 | c,Edema,0",
          "11 01 10"),
         ("edema,mass", "image,edema,mass | a,x, | a,,x | b,,", "11 00"),
+        ("opacity", "image,class,Target | a,Lung Opacity,1 | b,Normal,0 | c,No Lung Opacity,0",
+         "1 0 0"),
         # A row for each reader
         ("edema", "image,annotator,edema | a,1,1 | a,2,0 | a,3,0 | b,1,1 | b,2,1 | b,3,0"
          " | c,1,1 | c,2,0 | d,1,1 | d,2,NA", "0 1 ? 1"),
@@ -101,6 +103,7 @@ def test_labels_as_people_write_them(tmp_path, findings, text, expected):
         ("image,edema,mass | a,1,0 | b,-1,1", "'edema' has -1 and no 0"),
         ("image,edema | a,1 | a,0 | a,0", "lines 2, 3, 4: .* a column 'reader'"),
         ("image,class | a,Edema | a,No finding", "lines 2, 3: .* a column 'reader'"),
+        ("image,finding,value | a,Edema,not seen", "line 2: the label 'not seen' under 'value'"),
         ("image,finding,seen | a,Edema,1 | b,Edema,0", "'seen' may say .* name it 'present'"),
         ('image,label | a,"{""Edema"": 0}"', "neither a list of findings nor a box"),
         ('image,label | a,"{""choices"": ["', "not valid JSON"),

@@ -1,129 +1,193 @@
-"""`predict`: reports for the user's own X-ray files, as a table and as a page to review them on."""
+"""Prints reports for the user's X-ray files, or writes a table of them and a page to review."""
 
+import contextlib
 import dataclasses
 import textwrap
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
-from cxr_jax.base.console import say, warn
+from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.cpu import keep_freed_memory
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.storage import fingerprint
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
-from cxr_jax.data.context import COLUMNS, NO_CONTEXT, Context, context_of_rows
-from cxr_jax.data.read_study import as_text
+from cxr_jax.data.context import COLUMNS, Context, context_of_rows
+from cxr_jax.data.read_study import ReadStudy
 from cxr_jax.data.tables.rexrank import read_rexrank
-from cxr_jax.data.xray.inputs import StudyFiles, find_studies
-from cxr_jax.inference.batch import Batch, Options
-from cxr_jax.inference.output_folder import DICOM, PAGE, TABLE, earlier_outputs, open_output
+from cxr_jax.data.xray.inputs import find_studies
+from cxr_jax.data.xray.source import as_text
 from cxr_jax.inference.predictor import Predictor
+from cxr_jax.inference.resuming import Request, earlier_outputs
+from cxr_jax.reporting.report import Report
+from cxr_jax.store.hub import BUILTIN
+
+if TYPE_CHECKING:
+    from cxr_jax.inference.output_folder import OutputFolder
 
 OVERRIDES = DECODE_KEYS
-PRINTED_STUDIES = 10
+PRINTED_STUDIES = 10  # with --output, more are not printed
 PRINTED_WIDTH = 100
 
 
 def flags(add: AddFlag) -> None:
     add("paths", type=Path, nargs="*", metavar="PATH", help="image files or folders")
-    add("--workdir", type=Path, required=True, metavar="RUN", help=MODEL)
-    add("--output", type=Path, required=True, metavar="DIR", help="repeat the command to resume")
+    add("--workdir", default=BUILTIN, metavar="MODEL", help=f"{MODEL} (default: {BUILTIN})")
+    output = "write a table and a page to review here; repeat the command to resume"
+    add("--output", type=Path, metavar="DIR", help=f"{output} (default: only print the reports)")
     listing = "a table of id,image, in which the rows of one id are a study; or ReXrank's JSON"
     add("--studies", type=Path, metavar="FILE", help=listing)
-    add(
-        "--indication",
-        default="",
-        metavar="TEXT",
-        help="of a single study, for a model that takes it",
-    )
-    add("--dicom", action="store_true", help="write a Structured Report for each DICOM study")
+    indication = "why a single study was asked for, if the model takes that"
+    add("--indication", default="", metavar="TEXT", help=indication)
     add("--no_guards", action="store_true", help="read every image as it is, and withhold nothing")
-    add("--no_pictures", action="store_true", help="no pictures, and no images on the page")
-    add("--overwrite", action="store_true", help="replace files in DIR that would else be kept")
-    add("--keep_ids", action="store_true", help="add DICOM's accession number and study UID")
+    for flag, purpose in {
+        "--dicom": "write a Structured Report for each DICOM study",
+        "--no_pictures": "write no pictures, and show no images on the page",
+        "--keep_ids": "add DICOM's accession number and study UID to the table",
+        "--overwrite": "replace files in DIR that would otherwise be kept",
+    }.items():
+        add(flag, action="store_true", help=f"with --output: {purpose}")
 
 
 def run(
     paths: Sequence[Path],
-    workdir: Path,
-    output: Path,
-    studies: Path | None,
-    no_pictures: bool,
-    overwrite: bool = False,
-    keep_ids: bool = False,
-    dicom: bool = False,
-    no_guards: bool = False,
+    workdir: str = BUILTIN,
+    output: Path | None = None,
+    studies: Path | None = None,
     indication: str = "",
+    no_guards: bool = False,
+    dicom: bool = False,
+    no_pictures: bool = False,
+    keep_ids: bool = False,
+    overwrite: bool = False,
     overrides: Mapping[str, str] | None = None,
 ) -> None:
+    """Finds the studies, loads the model, and prints or stores each study's report."""
     if not paths and not studies:
-        raise InputError("name some image files or folders, or a table with --studies")
+        raise InputError("No image was given. Name files or folders, or a table with --studies.")
+    for flag, given in {"--dicom": dicom, "--keep_ids": keep_ids, "--overwrite": overwrite}.items():
+        if given and not output:
+            raise InputError(f"{flag} is about files that are written. Add --output=DIR.")
     if dicom:  # says at once if its extra is missing
         import cxr_jax.inference.structured_report  # noqa: F401
-    options = Options(
-        guards=not no_guards, pictures=not no_pictures, keep_ids=keep_ids, dicom=dicom
-    )
+
+    requests, unusable = _find(paths, studies, indication.strip())
+    problems: list[str] = []
+    _complain(problems, unusable)
     keep_freed_memory()
-    # NumPy's products are small here, and BLAS's idle threads would spin on the encoder's cores.
-    with threadpool_limits(1, "blas"), open_output(output, overwrite) as folder:
-        batch = Batch(Predictor(workdir, overrides or {}), folder, options)
-        batch.run(*_find(paths, studies, indication.strip()))
-    _summarise(batch)
-    if batch.problems:
-        raise InputError(f"files that could not be used, named above: {len(batch.problems):,}")
+    predictor = Predictor(workdir, overrides or {})
+    _fit_contexts(requests, predictor)
+
+    if output is None:
+        for request, _, report in _reports(predictor, requests, problems, not no_guards):
+            _print(request.id, str(report))
+    else:
+        from cxr_jax.inference.output_folder import OutputFolder, locked  # printing needs no page
+
+        asked = {"pictures": not no_pictures, "keep_ids": keep_ids, "dicom": dicom}
+        extras = [name for name in asked if asked[name]]
+        settings = fingerprint(predictor.identity, not no_guards)
+        with locked(output):
+            folder = OutputFolder(output, requests, predictor, settings, extras, overwrite)
+            reports = _reports(predictor, folder.todo, problems, not no_guards, not no_pictures)
+            with folder.filling(problems), contextlib.closing(reports):
+                for request, study, report in reports:
+                    folder.add(request, study, report)
+        _summarise(folder, predictor.notice)
+    if problems:
+        raise InputError(f"files that could not be used, named above: {len(problems):,}")
 
 
 def _find(
     paths: Sequence[Path], table: Path | None, indication: str
-) -> tuple[dict[str, StudyFiles], dict[str, Context], list[str]]:
+) -> tuple[list[Request], list[str]]:
+    """Returns the studies among the inputs, and a message for each file that cannot be used."""
     own = earlier_outputs(paths)
     for path in own:
         say(f"passed over {path}: `predict` wrote it")
     others = [path for path in paths if path not in own]
-    if rexrank := table and read_rexrank(table):
+    rexrank = read_rexrank(table) if table else None
+    if rexrank:
         found, problems = find_studies(others, skip=own, listed=rexrank.images())
-        contexts = {
-            id_: Context(indication=rexrank.context(id_)) for id_ in found.keys() & rexrank.studies
-        }
     else:
         found, problems = find_studies(others, table, skip=own, columns=COLUMNS)
-        contexts = {id_: context_of_rows(table, id_, found[id_].rows) for id_ in found if table}
     if indication and len(found) > 1:
         raise InputError(
             f"--indication is for one study, and {len(found):,} were found. "
             "Give --studies a table with the column `indication`."
         )
-    for id_ in found if indication else ():
-        contexts[id_] = dataclasses.replace(contexts.get(id_, NO_CONTEXT), indication=indication)
-    return (
-        {as_text(id_): files for id_, files in found.items()},
-        {as_text(id_): context for id_, context in contexts.items()},
-        problems,
-    )
+    requests = []
+    for id_, files in found.items():
+        context = context_of_rows(table, id_, files.rows) if table else Context()
+        text = indication or (rexrank.context(id_) if rexrank and files.is_listed else "")
+        context = dataclasses.replace(context, indication=text or context.indication)
+        requests.append(Request(as_text(id_), files, context))
+    return requests, problems
 
 
-def _summarise(batch: Batch) -> None:
-    output, studies = batch.folder.path, batch.folder.studies
-    if len(studies) <= PRINTED_STUDIES:
-        for id_, study in studies.items():
-            print(id_, *map(_wrap, study["printed"].splitlines()), "", sep="\n")
-    else:
-        say(f"{batch.predictor.notice}.")
-    rows = [study["row"] for study in studies.values()]
-    statuses = Counter(row["status"] for row in rows)
-    if statuses["withheld"]:
-        warn(
-            f"studies that were withheld, and have no report: {statuses['withheld']:,}. "
-            "--no_guards reads them anyway."
+def _fit_contexts(requests: Sequence[Request], predictor: Predictor) -> None:
+    """Keeps what the model takes, and counts it, which shows a column that was not recognised."""
+    predictor.warn_of_unused(request.context for request in requests)
+    for request in requests:
+        request.context = request.context.only(predictor.context)
+    for kind in predictor.context:
+        count = sum(kind in request.context.kinds for request in requests)
+        say(f"Studies that come with their {kind}: {count:,}")
+
+
+def _reports(
+    predictor: Predictor,
+    requests: Sequence[Request],
+    problems: list[str],
+    guards: bool,
+    pictures: bool = False,
+) -> Generator[tuple[Request, ReadStudy, Report], None, None]:
+    """Reads, encodes and reports on each study. A file that cannot be read joins `problems`."""
+
+    def read(request: Request) -> ReadStudy:
+        _ = request.hashes, request.context_hash  # now, since a file may be removed later
+        study = predictor.read(
+            request.files, request.context, guards=guards, previews=pictures, strict=False
         )
+        return dataclasses.replace(study, warnings=request.files.warnings + study.warnings)
+
+    is_short = len(requests) <= PRINTED_STUDIES
+    bar = progress(requests, "Writing reports", unit="study", leave=False, disable=is_short)
+    # NumPy's products are small here, and BLAS's idle threads would spin on the encoder's cores.
+    with bar, threadpool_limits(1, "blas"):
+        for request, study in zip(bar, predictor.encode_each(requests, read), strict=True):
+            if isinstance(study, InputError):
+                _complain(problems, str(study).splitlines())
+            else:
+                _complain(problems, study.read.errors)
+                yield request, study.read, predictor.write(study, maps=pictures)
+
+
+def _complain(problems: list[str], messages: Sequence[str]) -> None:
+    for message in map(as_text, messages):
+        say(f"error: {message}")
+        problems.append(message)
+
+
+def _print(id_: str, report: str) -> None:
+    wrapper = textwrap.TextWrapper(PRINTED_WIDTH, initial_indent="  ", subsequent_indent="    ")
+    tqdm.write("\n".join([id_, *map(wrapper.fill, report.splitlines()), ""]))  # above any bar
+
+
+def _summarise(folder: "OutputFolder", notice: str) -> None:
+    if not folder.studies:
+        raise InputError("No usable X-ray was found, so nothing was written.")
+    if len(folder.studies) <= PRINTED_STUDIES:
+        for id_, study in folder.studies.items():
+            _print(id_, study["printed"])
+    else:
+        say(f"{notice}.")
+    rows = [study["row"] for study in folder.studies.values()]
+    if withheld := sum(row["status"] == "withheld" for row in rows):
+        warn(f"studies that were withheld: {withheld:,}. --no_guards reads them anyway.")
     if warned := sum(bool(row["warnings"]) and row["status"] != "withheld" for row in rows):
         warn(f"reports that come with a warning: {warned:,}")
-    if batch.options.dicom:
-        count = sum(name.startswith(DICOM) for study in studies.values() for name in study["files"])
-        say(f"DICOM reports in {output / DICOM}: {count:,}. They name their patients.")
-    say(f"Reports written to {output / TABLE}: {len(rows):,}. Review them in {output / PAGE}")
-
-
-def _wrap(line: str) -> str:
-    return textwrap.fill(line, PRINTED_WIDTH, initial_indent="  ", subsequent_indent="    ")
+    say(folder.summary())

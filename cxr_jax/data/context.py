@@ -1,4 +1,4 @@
-"""What a study may come with beside its images: its indication, and the patient's prior study."""
+"""Holds what a study may come with: its indication, and the patient's prior study."""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -34,7 +34,7 @@ COLUMNS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Context:
-    """Its texts may name the patient, so they go to the model and nowhere else."""
+    """Holds texts that may name the patient, so they go to the model and nowhere else."""
 
     indication: str = dataclasses.field(default="", repr=False)
     prior_images: tuple[Source, ...] = dataclasses.field(default=(), repr=False)
@@ -51,7 +51,7 @@ class Context:
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """Those that it has, as `data.context` names them."""
+        """Returns the kinds that it has, as `data.context` names them."""
         given = {"indication": self.indication, "prior": self.prior_images or self.prior_report}
         return tuple(kind for kind in given if given[kind])
 
@@ -62,7 +62,7 @@ class Context:
         )
 
     def texts(self, section: str) -> tuple[str, str]:
-        """The indication and the prior report, cut as they were in training on this section."""
+        """Returns the indication and the prior report, cut as in training on this section."""
         prior = one_section(self.prior_report, section) or one_section(self.prior_report, "both")
         return " ".join(indication_cell(self.indication).split()), " ".join(prior.split())
 
@@ -71,7 +71,7 @@ NO_CONTEXT = Context()
 
 
 def context_of_rows(table: Path, id_: str, rows: Sequence[Row]) -> Context:
-    """A study's rows may each repeat a cell, or leave it to one of them."""
+    """Reads a study's context. Its rows may each repeat a cell, or leave it to one of them."""
 
     def cells(*columns: str) -> list[str]:
         found = (or_blank(row.get(column, "")) for column in columns for row in rows)

@@ -35,7 +35,6 @@ TWO_STUDIES = "The DICOM headers of the two images are of different examinations
 LATERAL_ALONE = "Only a lateral view was read, and the model relies on a frontal one."
 TWO_FRONTALS = "Two frontal views were read together, so this report may not hold for each."
 CHILD = "The DICOM header says that the patient is a child, and the model was trained on adults."
-REMARKS = (LATERAL_ALONE, TWO_FRONTALS, CHILD)  # each may stand on a line before a report
 
 Status = Literal["ok", "corrected", "withheld"]
 

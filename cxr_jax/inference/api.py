@@ -1,42 +1,47 @@
-"""A trained model, from X-rays to reports. It needs neither TensorFlow nor the data."""
+"""Opens a trained model from Python. It needs neither TensorFlow nor the training data."""
 
 import io
 import math
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
+from jaxtyping import Float
+
+from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.data.context import NO_CONTEXT, Context
-from cxr_jax.data.xray.source import InMemory, Source, is_source
+from cxr_jax.data.xray.source import Source, is_source, named
 from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.inference.predictor import Predictor
 from cxr_jax.reporting.report import Report
+from cxr_jax.store.hub import BUILTIN
 
 __all__ = ["Model", "Report", "load"]
 
 File = str | os.PathLike[str]
 Sensitivity = float | str | Mapping[str, float]
+Studies: TypeAlias = "Iterable[Iterable[Source] | Source | Mapping[str, Any]]"
 
 _KEYS = ("images", "indication", "prior_images", "prior_report")
 
 
 class Model:
-    """Made by `load`."""
+    """Writes reports for X-rays, and gives their features. `load` makes one."""
 
-    def __init__(self, folder: Path, overrides: Mapping[str, str]) -> None:
+    def __init__(self, folder: File, overrides: Mapping[str, str]) -> None:
         self._predictor = Predictor(folder, overrides)
 
     def generate(
         self,
-        studies: "Iterable[Iterable[Source] | Source | Mapping[str, Any]]",
+        studies: Studies,
         *,
         guards: bool = True,
         sensitivity: Sensitivity | None = None,
     ) -> list[Report]:
-        """A report for each study, which is one image, or a list of one or two in any order.
+        """Returns a report for each study, which is one image, or a list of one or two.
 
         An image is a file's path or bytes, an array, a PIL image or a pydicom dataset. With
         `guards=False`, each is read as it is, and no report is withheld.
@@ -44,31 +49,52 @@ class Model:
         For a model that takes them, a study may be a mapping of its `images` and any of
         `indication`, `prior_images` and `prior_report`.
         """
-        if isinstance(studies, Mapping):
-            raise InputError("generate takes a list of studies, as in [{'images': image}]")
-        if is_source(studies) or not isinstance(studies, Iterable):
-            example = (
-                repr(os.fspath(studies)) if isinstance(studies, str | os.PathLike) else "image"
-            )
-            raise InputError(f"generate takes a list of studies, as in [[{example}]]")
-        pairs = [_study(f"studies[{number}]", study) for number, study in enumerate(studies)]
+        pairs = _studies(studies)
         sources, contexts = [views for views, _ in pairs], [context for _, context in pairs]
         value = None if sensitivity is None else _setting(sensitivity)
         return self._predictor.generate(sources, contexts, guards=guards, sensitivity=value)
+
+    def features(
+        self, studies: Studies, *, grid: bool = False, guards: bool = True
+    ) -> Float[np.ndarray, "studies *cells channels"]:
+        """Returns the encoder's features, [studies, channels], as the mean over views and cells.
+
+        With `grid=True` it returns the cells, [studies, views, rows, columns, channels]. Studies
+        are given and read as in `generate`. A study that the guards withhold gets NaN, as does the
+        second view of a study that has one where others have two.
+        """
+        predictor, rows = self._predictor, dict[int, np.ndarray]()
+        sources = [views for views, _ in _studies(studies)]
+        encoded = predictor.encode_each(sources, lambda views: predictor.read(views, guards=guards))
+        for number, study in enumerate(encoded):
+            if isinstance(study, InputError):
+                raise study
+            if study.images is None:
+                warn(f"studies[{number}] is withheld, so its features are NaN. {study.read.cause}")
+            else:
+                cells = predictor.cells(study.images)
+                rows[number] = cells if grid else cells.mean((0, 1, 2))
+        if not rows:
+            raise InputError("No study was read. If all were withheld, pass guards=False.")
+        shape = max(row.shape for row in rows.values())
+        features = np.full((len(sources), *shape), np.nan, np.float32)
+        for number, row in rows.items():
+            features[number, : len(row)] = row
+        return features
 
     def __repr__(self) -> str:
         return f"Model(system={self._predictor.system!r}, notice={self._predictor.notice!r})"
 
 
 def load(
-    folder: File,
+    folder: File = BUILTIN,
     *,
     encoder_weights: File | None = None,
     model_weights: File | None = None,
     plugin: File | None = None,
     **decode: float | str | Mapping[str, float],
 ) -> Model:
-    """Opens a run folder or an export, which may be on the hub as hf://OWNER/NAME.
+    """Opens the built-in model, a run folder, or an export, which may be hf://OWNER/NAME.
 
     `encoder_weights` and `model_weights` are where the pretrained encoder and language model are
     now, if they have moved. `plugin` is the module or file that registers its decoder or encoder.
@@ -80,7 +106,13 @@ def load(
     overrides = {f"decode.{key}": _setting(value) for key, value in decode.items()}
     moved = {"encoder.weights": encoder_weights, "model.weights": model_weights}
     overrides |= {key: os.fspath(place) for key, place in moved.items() if place is not None}
-    return Model(Path(folder), overrides)
+    return Model(folder, overrides)
+
+
+def _studies(studies: Any) -> list[tuple[list[Source], Context]]:
+    if is_source(studies) or isinstance(studies, Mapping) or not isinstance(studies, Iterable):
+        raise InputError("Give a list of studies, even for a single one, as in ['scan.dcm'].")
+    return [_study(f"studies[{number}]", study) for number, study in enumerate(studies)]
 
 
 def _study(name: str, study: Any) -> tuple[list[Source], Context]:
@@ -103,13 +135,13 @@ def _study(name: str, study: Any) -> tuple[list[Source], Context]:
 
 
 def _is_missing(value: Any) -> bool:
-    """As None, an empty text or list, or a data frame's NaN says."""
+    """Says whether a value is None, an empty text or list, or a data frame's NaN."""
     is_empty = isinstance(value, str | list | tuple) and not value
     return value is None or is_empty or (isinstance(value, float) and math.isnan(value))
 
 
 def _views(name: str, study: Any) -> list[Source]:
-    """An image that is not a file is called by its place in the list."""
+    """Returns a study's images. One that is not a file is named by its place in the list."""
     # Arrays, bytes, datasets and open files can be iterated over too, but each is one thing.
     if is_source(study) or isinstance(study, io.IOBase) or not isinstance(study, Iterable):
         images = {name: study}
@@ -117,22 +149,11 @@ def _views(name: str, study: Any) -> list[Source]:
         images = {f"{name}[{number}]": image for number, image in enumerate(study)}
     if not 1 <= len(images) <= MAX_VIEWS:
         raise InputError(f"{name} has {len(images)} images; give one or two")
-    for place, image in images.items():
-        if not is_source(image):
-            raise InputError(
-                f"{place}: an image must be a path, bytes, an array, a PIL image or a pydicom "
-                f"dataset, not {type(image).__name__}"
-            )
-    return [
-        image
-        if isinstance(image, str | os.PathLike | InMemory)
-        else InMemory(name=place, content=image)
-        for place, image in images.items()
-    ]
+    return [named(image, place) for place, image in images.items()]
 
 
 def _setting(value: object) -> str:
-    """As the command line gives it."""
+    """Writes a value as the command line gives it."""
     if isinstance(value, Mapping):
         return ",".join(f"{name}={each}" for name, each in value.items())
     return str(value)

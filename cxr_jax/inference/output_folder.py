@@ -1,8 +1,8 @@
-"""The folder that `predict` fills, a study at a time, so that a stop loses nothing.
+"""Fills the folder of `predict --output`, a study at a time, so that a stop loses nothing.
 
-A hidden log tells its own files from anyone else's, and holds each finished study. The log is a
-series of JSON objects, each of which updates those before it. A file's new hash is logged beside
-its old one before the file changes, so wherever the process dies, the folder is still known.
+A hidden log has a line of JSON for the settings, and one for each finished study. It also has the
+hash of each state of the table and the page, which tells them from a user's. Everything is logged
+before it is written, so wherever the process dies, the folder is still known.
 """
 
 import contextlib
@@ -10,206 +10,259 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import filelock
 
+from cxr_jax.base.console import progress, say
 from cxr_jax.base.errors import InputError
-from cxr_jax.base.storage import atomic, file_sha256, fingerprint, write_text
+from cxr_jax.base.storage import file_sha256, write_text
+from cxr_jax.data.read_study import ReadStudy
 from cxr_jax.data.tables.rows import format_csv
-from cxr_jax.data.xray.files import walk
+from cxr_jax.inference.predictor import Predictor
+from cxr_jax.inference.resuming import (
+    DICOM,
+    FIGURES,
+    LOG,
+    PAGE,
+    PAGE_FILES,
+    TABLE,
+    Finished,
+    Request,
+    is_gone,
+    keep_earlier_ids,
+)
+from cxr_jax.inference.study_outputs import StudyOutputs, write_bytes
+from cxr_jax.reporting.report import Report
+from cxr_jax.reporting.review_page import ReviewPage
 from cxr_jax.store.folder import RunFolder
 
-TABLE, PAGE = "predictions.csv", "index.html"
-FIGURES, PAGE_FILES, DICOM = "attention", "index_files", "dicom_reports"
-_LOG, _LOCK = ".predict.json", ".predict.lock"
+INLINE_STUDIES = 50  # with more, the page loads a study's pictures only when it is opened
+
 _PARTIAL = re.compile(r"\.partial-\w+\.(csv|html|json|png|js|dcm)")  # left by a killed process
-_NAME_BYTES = 180  # of the 255 that file systems allow
-
-
-class Finished(TypedDict):
-    """A study in the table."""
-
-    images: dict[str, str]  # the hash of each file that was read, by its path
-    context: str  # a hash of its indication and its prior study, if it had either
-    whole: bool  # false if another of its files could not be read
-    extras: list[str]  # which of `pictures`, `keep_ids` and `dicom` it was done with
-    files: list[str]  # its own, in this folder
-    row: dict[str, Any]
-    record: dict[str, Any]  # for the page
-    printed: str  # for the terminal
+_NOT_OURS = "`predict` did not write it, or it has been changed since"
+_OTHER_RESULTS = (
+    "came from other images, another indication or prior study, another model, other settings "
+    "or another release"
+)
 
 
 class OutputFolder:
-    """Made by `open_output`. Files are named by their paths inside it."""
+    """Holds the finished studies, and those still `todo`. Files are named by their paths inside."""
 
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path, self.overwrite = path, overwrite
-        self.settings = ""  # a key of all that decides a report, other than its images
+    def __init__(
+        self,
+        path: Path,
+        requests: Sequence[Request],
+        predictor: Predictor,
+        settings: str,
+        extras: Sequence[str],
+        overwrite: bool,
+    ) -> None:
+        """Changes nothing yet. Raises InputError if earlier work would be lost."""
+        self.path, self._predictor, self._settings = path, predictor, settings
+        self._outputs = StudyOutputs(
+            page=ReviewPage(path / PAGE, path / TABLE, predictor.finding_names),
+            model=predictor.identity,
+            extras=extras,
+            inline=len(requests) <= INLINE_STUDIES,
+        )
+        self._columns = self._outputs.columns(predictor.classified)
+        logged_settings, earlier, self._written = _read_log(path / LOG)
+        keep_earlier_ids(requests, earlier, overwrite)
+        self._requests = {request.id: request for request in requests}
         self.studies: dict[str, Finished] = {}
-        self._hashes: dict[str, str] = {}  # by file; while it changes, the old and the new
-        self._columns: Sequence[str] = ()
-        self._table, self._stamp = hashlib.sha256(), (0, 0)
-        self._read_log()
+        self._in_table: list[str] = []
+        if logged_settings == settings:
+            for id_ in progress(earlier, "Checking earlier results", delay=2, leave=False):
+                self._keep(id_, earlier[id_], overwrite)
+        done = set(self._in_table)
+        self.todo = [request for request in requests if request.id not in done]
 
-    def owns(self, name: str) -> bool:
-        """Whether `predict` wrote this file, and nobody has changed it since."""
-        file = self.path / name
-        return name in self._hashes and file.is_file() and file_sha256(file) in self._hashes[name]
+        lost = [study for id_, study in earlier.items() if id_ not in self.studies]
+        outdated = [name for study in lost for name in study["files"]]
+        if lost or logged_settings not in (None, settings):
+            outdated = [TABLE, PAGE, *outdated]
+        kept = {name for study in self.studies.values() for name in study["files"]}
+        planned = (name for r in self.todo for name in self._outputs.planned(r.id).values())
+        foreign = [name for name in (TABLE, PAGE) if not self._owns(name)]
+        foreign += [name for name in planned if name not in kept]
+        for names, cause in () if overwrite else ((outdated, _OTHER_RESULTS), (foreign, _NOT_OURS)):
+            for name in names:
+                if os.path.lexists(path / name):
+                    raise self._refusal(name, cause)
+        self._to_remove, self._has_begun = {*outdated, *foreign}, False
+        if done:
+            say(f"Studies that are already done: {len(done):,}. Still to do: {len(self.todo):,}.")
 
-    def own_files(self) -> Iterator[str]:
-        return filter(self.owns, self._present())
+    def add(self, request: Request, study: ReadStudy, report: Report) -> None:
+        """Writes a study's files and appends its row, in the same time however long the table."""
+        finished, writers = self._outputs.make(request, study, report)
+        self._begin()
+        if earlier := self.studies.get(request.id):
+            if not request.repeats(earlier):
+                self._remove(earlier["files"])
+            # The rest stay: an archive may hold the DICOM report, and take a new one for a second.
+            present = [name for name in earlier["files"] if (self.path / name).exists()]
+            finished["files"] = sorted({*writers, *present})
+        if _stamp(self.path / TABLE) != self._stamp:
+            self._write_table()
+        row = self._csv([finished]).removeprefix(self._csv([]))
+        self._table_hash.update(row)
+        self._log(self._table_hash.hexdigest(), studies={request.id: finished})
+        self.studies[request.id] = finished
+        for name, write in writers.items():
+            if not (self.path / name).exists():
+                write(self.path / name)
+        _append(self.path / TABLE, row)
+        self._stamp = _stamp(self.path / TABLE)
+        self._in_table.append(request.id)
 
-    def check(self, planned: Iterable[str]) -> None:
-        """Refuses to replace a file that is not its own."""
-        for name in () if self.overwrite else planned:
-            if os.path.lexists(self.path / name) and not self.owns(name):
-                raise self.refusal(name, "`predict` did not write it, or it has been changed since")
+    @contextlib.contextmanager
+    def filling(self, problems: Sequence[str]) -> Iterator[None]:
+        """Completes the table and the page when the block ends, also by Ctrl-C or a full disk."""
+        try:
+            yield
+        except (OSError, KeyboardInterrupt):
+            say(f"Finished studies: {len(self.studies):,}. Repeat the command to do the rest.")
+            with contextlib.suppress(OSError, InputError):
+                self._finish(problems)
+            raise
+        self._finish(problems)
 
-    def refusal(self, name: str, cause: str) -> InputError:
+    def summary(self) -> str:
+        """Says what is where."""
+        path, files = self.path, (name for each in self.studies.values() for name in each["files"])
+        said = f"Reports written to {path / TABLE}: {len(self.studies):,}. "
+        if "dicom" in self._outputs.extras:
+            count = sum(name.startswith(DICOM) for name in files)
+            said += f"DICOM reports in {path / DICOM}: {count:,}. They name their patients. "
+        return f"{said}Review them in {path / PAGE}"
+
+    def _finish(self, problems: Sequence[str]) -> None:
+        """Writes the page, and puts the rows in the order that an unbroken run gives them."""
+        if not self.studies:
+            return
+        self._begin()
+        places = {id_: place for place, id_ in enumerate(self._requests)}
+        self._in_table = sorted(self.studies, key=lambda id_: places.get(id_, -1))
+        self.studies = {id_: self.studies[id_] for id_ in self._in_table}
+        self._write_table()
+        hidden = () if "pictures" in self._outputs.extras else ("pictures", "script")
+        records = [
+            {key: value for key, value in study["record"].items() if key not in hidden}
+            for study in self.studies.values()
+        ]
+        model = self._predictor
+        page = self._outputs.page.html(records, model.system, model.notice, problems)
+        self._write(PAGE, page.encode())
+        self._restart_log()
+
+    def _keep(self, id_: str, study: Finished, overwrite: bool) -> None:
+        """Keeps an earlier study that still holds. If it lacks nothing, it is not done again."""
+        request, extras = self._requests.get(id_), set(self._outputs.extras)
+        dropped = set(study["extras"]) - extras
+        if "keep_ids" in dropped or (dropped and overwrite):
+            return
+        if request and (request.repeats(study) or request.completes(study)):
+            self.studies[id_] = study
+            is_same = request.hashes == study["images"] and request.repeats(study)
+            has_files = all((self.path / name).exists() for name in study["files"])
+            if is_same and has_files and extras <= set(study["extras"]):
+                self._in_table.append(id_)
+        elif not overwrite and (self.path / TABLE).exists() and is_gone(study, request):
+            self.studies[id_] = study  # it could not be made again
+            self._in_table.append(id_)
+
+    def _begin(self) -> None:
+        """Clears what is to be replaced. It waits for a first result, so a failure costs none."""
+        if not self._has_begun:
+            self._remove(self._to_remove)
+            self._restart_log()
+            self._write_table()
+            self._has_begun = True
+
+    def _remove(self, names: Iterable[str]) -> None:
+        """Removes these files, and any half-written ones. It looks in its own folders alone."""
+        unwanted = {self.path / name for name in names}
+        for folder in "", FIGURES, PAGE_FILES, DICOM:
+            for file in (self.path / folder).glob("*"):
+                if file in unwanted or _PARTIAL.fullmatch(file.name):
+                    file.unlink()
+
+    def _csv(self, studies: Iterable[Finished]) -> bytes:
+        rows = ([study["row"].get(name, "") for name in self._columns] for study in studies)
+        return format_csv(self._columns, rows).encode()
+
+    def _write_table(self) -> None:
+        self._write(TABLE, table := self._csv(self.studies[id_] for id_ in self._in_table))
+        self._table_hash, self._stamp = hashlib.sha256(table), _stamp(self.path / TABLE)
+
+    def _write(self, name: str, content: bytes) -> None:
+        if (self.path / name).exists() and not self._owns(name):
+            raise self._refusal(name, "has been changed while `predict` was running")
+        self._log(hashlib.sha256(content).hexdigest())
+        write_bytes(self.path / name, content)
+
+    def _owns(self, name: str) -> bool:
+        return (self.path / name).is_file() and file_sha256(self.path / name) in self._written
+
+    def _refusal(self, name: str, cause: str) -> InputError:
         remedy = "Choose another --output, or add --overwrite."
         return InputError(f"{self.path / name}: exists, and {cause}. {remedy}")
 
-    def begin(self, settings: str, columns: Sequence[str], kept: Mapping[str, Finished]) -> None:
-        """Starts the table again, with the `kept` studies alone."""
-        self.check([TABLE])
-        same_page = settings == self.settings and kept.keys() == self.studies.keys()
-        self.settings, self._columns, self.studies = settings, columns, dict(kept)
-        self._tidy(keep=[TABLE, PAGE] if same_page else [TABLE])
-        self._write_table()
+    def _log(self, written: str, **entry: Any) -> None:
+        _append(self.path / LOG, f"{json.dumps({'written': [written], **entry})}\n".encode())
+        self._written.add(written)
 
-    def add(self, id_: str, study: Finished) -> None:
-        """Appends its row, which takes the same time however long the table is."""
-        if id_ in self.studies:  # done again for a picture, say, so its row is there
-            self._log(studies={id_: study})
-        else:
-            self._check_table()
-            row = self._format([study]).removeprefix(self._format([])).encode()
-            self._table.update(row)
-            with self._changing(TABLE, self._table.hexdigest(), studies={id_: study}):
-                _append(self.path / TABLE, row)
-            self._stamp = _stamp(self.path / TABLE)
-        self.studies[id_] = study
-
-    def finish(self, order: Iterable[str]) -> None:
-        """Puts the rows in the order that an unbroken run gives them. Any others go first."""
-        places = {id_: place for place, id_ in enumerate(order)}
-        self.studies = dict(sorted(self.studies.items(), key=lambda item: places.get(item[0], -1)))
-        self._check_table()
-        self._write_table()
-        self._tidy(keep=[TABLE, PAGE])
-
-    @contextlib.contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
-        """Yields a path to fill, which then becomes this file."""
-        self.check([name])
-        # `after` ends last, once the file is in its place.
-        with contextlib.ExitStack() as after, atomic(self.path / name) as partial:
-            yield partial
-            after.enter_context(self._changing(name, file_sha256(partial)))
-
-    def write_text(self, name: str, text: str) -> None:
-        with self.writing(name) as partial:
-            partial.write_bytes(text.encode())
-
-    @contextlib.contextmanager
-    def _changing(self, name: str, digest: str, **update: Any) -> Iterator[None]:
-        self._hashes[name] = f"{self._hashes.get(name, '')} {digest}"
-        self._log(files={name: self._hashes[name]}, **update)
-        yield
-        self._hashes[name] = digest
-        self._log(files={name: digest})
-
-    def _format(self, studies: Iterable[Finished]) -> str:
-        rows = ([study["row"].get(name, "") for name in self._columns] for study in studies)
-        return format_csv(self._columns, rows)
-
-    def _write_table(self) -> None:
-        self.write_text(TABLE, text := self._format(self.studies.values()))
-        self._table, self._stamp = hashlib.sha256(text.encode()), _stamp(self.path / TABLE)
-
-    def _check_table(self) -> None:
-        table = self.path / TABLE
-        if not table.exists():
-            self._write_table()
-        elif _stamp(table) != self._stamp and not self.owns(TABLE):
-            raise self.refusal(TABLE, "has been changed while `predict` was running")
-
-    def _tidy(self, keep: Iterable[str]) -> None:
-        """Removes its files of other studies, which would pass for these, and shortens the log."""
-        wanted = {*keep, *(name for study in self.studies.values() for name in study["files"])}
-        for name in self._present():
-            if _PARTIAL.fullmatch(Path(name).name) or (name not in wanted and self.owns(name)):
-                (self.path / name).unlink()
-        self._hashes = {name: hashes for name, hashes in self._hashes.items() if name in wanted}
-        state = {"settings": self.settings, "files": self._hashes, "studies": self.studies}
-        write_text(self.path / _LOG, f"{json.dumps(state)}\n")
-
-    def _present(self) -> list[str]:
-        folders = self.path, self.path / FIGURES, self.path / PAGE_FILES, self.path / DICOM
-        files = (file for folder in folders for file in folder.glob("*") if file.is_file())
-        return [file.relative_to(self.path).as_posix() for file in files]
-
-    def _log(self, **update: Any) -> None:
-        _append(self.path / _LOG, f"{json.dumps(update)}\n".encode())
-
-    def _read_log(self) -> None:
-        """One that is cut short counts up to the cut. Without one, no file is its own."""
-        with contextlib.suppress(FileNotFoundError, ValueError, TypeError, AttributeError):
-            text, end = (self.path / _LOG).read_text(encoding="utf-8"), -1
-            while end + 1 < len(text):
-                update, end = json.JSONDecoder().raw_decode(text, end + 1)
-                self.settings = update.get("settings", self.settings)
-                self.studies |= update.get("studies", {})
-                self._hashes |= update.get("files", {})
+    def _restart_log(self) -> None:
+        written = [file_sha256(self.path / name) for name in (TABLE, PAGE) if self._owns(name)]
+        entry = {"settings": self._settings, "written": written, "studies": self.studies}
+        write_text(self.path / LOG, f"{json.dumps(entry)}\n")
 
 
 @contextlib.contextmanager
-def open_output(path: Path, overwrite: bool) -> Iterator[OutputFolder]:
-    """For one process at a time. The operating system frees the lock of one that dies."""
+def locked(path: Path) -> Iterator[None]:
+    """Holds the folder for this process. The operating system frees the lock of one that dies."""
     if RunFolder(path).exists:
-        raise InputError(f"{path}: is a run folder, whose {TABLE} would be lost")
+        raise InputError(f"{path}: is a run folder, whose {TABLE} would be lost. Choose another.")
     if path.exists() and not path.is_dir():
-        raise InputError(f"{path}: is a file, and --output names a folder")
+        raise InputError(f"{path}: is a file. Give --output a folder.")
     is_new = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    lock = filelock.FileLock(path / ".predict.lock", blocking=False)
     try:
         lock.acquire()
     except filelock.Timeout:
         cause = "another `predict` is writing to this folder. Wait, or choose another --output."
         raise InputError(f"{path}: {cause}") from None
     try:
-        yield OutputFolder(path, overwrite)
+        yield
     finally:
         with contextlib.suppress(OSError):  # a command that is refused leaves nothing behind
-            (path / _LOCK).unlink()
+            Path(lock.lock_file).unlink()
             if is_new:
                 path.rmdir()
         lock.release()
 
 
-def file_name(folder: str, id_: str, suffix: str) -> str:
-    """An id is the user's text, and must not name a file outside the folder."""
-    safe = re.sub(r"[^\w+. -]|^\.", "_", id_)[:60]
-    safe = safe.encode()[:_NAME_BYTES].decode(errors="ignore")
-    stem = safe if safe == id_ else f"{safe}-{fingerprint(id_)[:8]}"
-    return os.fsdecode(f"{folder}/{stem}{suffix}".encode())  # in any locale
-
-
-def earlier_outputs(paths: Iterable[Path]) -> list[Path]:
-    """What `predict` has written, among these files and inside these folders."""
-    found = set()
-    for path in paths:
-        found |= {path, *(file.parent for file in walk(path))} if path.is_dir() else {path}
-    names = TABLE, PAGE, FIGURES, PAGE_FILES, DICOM, _LOG
-    return sorted(path for path in found if path.name in names and (path.parent / _LOG).exists())
+def _read_log(path: Path) -> tuple[str | None, dict[str, Finished], set[str]]:
+    """Returns the settings, the studies and the hashes. A log that is cut counts up to the cut."""
+    if not path.exists():
+        return None, {}, set()
+    settings, studies, written = "", {}, set()
+    with contextlib.suppress(ValueError, TypeError, AttributeError), path.open("rb") as lines:
+        for entry in map(json.loads, lines):
+            settings = entry.get("settings", settings)
+            studies |= entry.get("studies", {})
+            written.update(entry.get("written", ()))
+    return settings, studies, written
 
 
 def _append(path: Path, data: bytes) -> None:
-    """All of it or none, even on a full disk."""
+    """Appends all of the data or none, even on a full disk."""
     size = path.stat().st_size
     try:
         with path.open("ab") as file:
@@ -221,6 +274,5 @@ def _append(path: Path, data: bytes) -> None:
         raise
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

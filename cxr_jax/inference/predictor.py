@@ -1,4 +1,4 @@
-"""The steps from X-rays to reports, for `load`, `predict` and `serve`: read, encode and write.
+"""Takes X-rays to reports in three steps, for `load`, `predict` and `serve`: read, encode, write.
 
 A study's report never depends on which studies come with it. Sums round differently in batches of
 different shapes, so the encoder takes one image at a time, and all that follows one study.
@@ -6,15 +6,18 @@ different shapes, so the encoder takes one image at a time, and all that follows
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
+from jaxtyping import Float
 
 from cxr_jax import __version__
 from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.base.console import warn
+from cxr_jax.base.devices import without_tf32
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint
 from cxr_jax.data.context import NO_CONTEXT, Context
@@ -24,6 +27,7 @@ from cxr_jax.data.xray.source import Source
 from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.trunk import image_trunk
+from cxr_jax.models.backbone import Description
 from cxr_jax.reporting.report import Report, blind_caveat, notice_for
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import local_folder
@@ -43,7 +47,7 @@ class EncodedStudy(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, folder: Path, overrides: Mapping[str, str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], overrides: Mapping[str, str]) -> None:
         use_compilation_cache()
         self._run = run = RunFolder(local_folder(folder))
         experiment = run.experiment(overrides, ("decode.", "encoder.weights", "model.weights"))
@@ -69,13 +73,13 @@ class Predictor:
 
     @functools.cached_property
     def identity(self) -> str:
-        """Of the model, and of the settings and the release that decide what it writes."""
+        """Returns a key of the model, the settings and the release, which decide what it writes."""
         decode = {key: value for key, value in self.config.decode.items() if key != "batch_size"}
         model = [file_sha256(file) for file in sorted(self._run.path.glob("*.safetensors"))]
         return fingerprint(model, decode, self.notice, __version__)
 
     def unused(self, contexts: Iterable[Context]) -> str:
-        """A sentence that says what the model does not take of these, if there is anything."""
+        """Returns a sentence on what the model does not take of these, if there is anything."""
         given = {kind for context in contexts for kind in context.kinds}.difference(self.context)
         words = " and no ".join(words for kind, words in _CONTEXT_WORDS.items() if kind in given)
         who = "The careful style" if self.config.decode.style == "careful" else "This model"
@@ -93,11 +97,10 @@ class Predictor:
         *,
         guards: bool = True,
         sensitivity: float | str | None = None,
-        previews: bool = False,
     ) -> list[Report]:
-        """A report for each study. Raises InputError if an image cannot be read."""
+        """Returns a report for each study. Raises InputError if an image cannot be read."""
         self.warn_of_unused(contexts)
-        read, reports = functools.partial(self.read, guards=guards, previews=previews), []
+        read, reports = functools.partial(self.read, guards=guards), []
         pairs = list(zip(studies, contexts or [NO_CONTEXT] * len(studies), strict=True))
         for study in self.encode_each(pairs, lambda pair: read(*pair)):
             if isinstance(study, InputError):
@@ -114,7 +117,7 @@ class Predictor:
         previews: bool = False,
         strict: bool = True,
     ) -> ReadStudy:
-        """Without `guards`, the images are read as they are. Without `strict`, one will do."""
+        """Reads a study and its prior, past the guards. Without `strict`, one image will do."""
         preparation = self._system.experiment.preparation
 
         def read(sources: Sequence[Source], previews: bool = False) -> ReadStudy:
@@ -125,6 +128,7 @@ class Predictor:
         return add_context(read(sources, previews), context.only(self.context), read, strict)
 
     def encode(self, study: ReadStudy) -> EncodedStudy:
+        """Runs the frozen encoder on each view, unless the study is withheld."""
         prior = self._images(study.prior) if study.prior else None
         return EncodedStudy(study, self._images(study), prior)
 
@@ -140,13 +144,24 @@ class Predictor:
     def encode_each(
         self, items: Sequence[Item], read: Callable[[Item], ReadStudy]
     ) -> Iterator[EncodedStudy | InputError]:
-        """Each item's study, or why it could not be read. The next few are encoded meanwhile."""
+        """Yields each item's study or its error, while the next few are read and encoded."""
         return ahead(lambda item: self.encode(read(item)), items, READERS)
+
+    def cells(self, images: Images) -> Float[np.ndarray, "views rows columns channels"]:
+        """Returns the whole encoder's grid for each view of a study, tuned blocks included."""
+        regions = np.asarray(self._describe(images).regions[0])
+        side = round((len(regions) / MAX_VIEWS) ** 0.5)
+        return regions.reshape(MAX_VIEWS, side, side, -1)[: images.views.sum()]
+
+    @functools.cached_property
+    def _describe(self) -> Callable[[Images], Description]:
+        run = jax.jit(without_tf32(self._system.experiment.backbone.run), static_argnums=1)
+        return functools.partial(run, jax.device_put(self._system.weights.variables), "describe")
 
     def write(
         self, study: EncodedStudy, sensitivity: float | str | None = None, maps: bool = True
     ) -> Report:
-        """Without `maps`, the report has neither evidence nor attention."""
+        """Classifies a study and writes its report. `maps` adds the evidence and the attention."""
         read = study.read
         report = functools.partial(
             Report,

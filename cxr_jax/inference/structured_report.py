@@ -1,4 +1,4 @@
-"""A report as a DICOM Structured Report, by the Basic Diagnostic Imaging Report template.
+"""Writes a DICOM Structured Report, by the Basic Diagnostic Imaging Report template.
 
 It carries the patient's and the study's identifiers, which is how an archive files it with the
 images. Import it late: it needs highdicom, which is the extra `dicom`.
@@ -6,7 +6,7 @@ images. Import it late: it needs highdicom, which is the extra `dicom`.
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cxr_jax import __version__
@@ -18,6 +18,7 @@ from cxr_jax.reporting.report import Report
 
 try:
     from highdicom import sr
+    from pydicom import DataElement, charset
     from pydicom.sr.codedict import codes
     from pydicom.valuerep import VALIDATORS
 except ImportError as error:
@@ -31,11 +32,13 @@ _COPIED_LATER = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
 )
+_TEXT_VRS = ("PN", "LO", "SH", "ST", "LT", "UC", "UT")
+_UTF8 = "ISO_IR 192"
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 
 
 def structured_report(report: Report, files: Sequence[Path], model: str) -> bytes | None:
-    """A file in the study of the first DICOM among `files`, or None if there is none.
+    """Returns a file for the study of the first DICOM among `files`, or None if there is none.
 
     `model` identifies the model and its settings. Raises InputError if the files name no study,
     or two patients.
@@ -47,7 +50,6 @@ def structured_report(report: Report, files: Sequence[Path], model: str) -> byte
         raise InputError(f"{files[0]} and {files[-1]}: are of different patients")
     with contextlib.ExitStack() as opened:  # while they are open, damage becomes a message
         headers = [opened.enter_context(open_dicom(file, header_only=True)) for file in files]
-        headers[0].decode()  # from its own character set
         if not headers[0].get("StudyInstanceUID"):
             raise InputError(f"{files[0]}: has no Study Instance UID")
         _document(report, headers, model).save_as(file := io.BytesIO(), enforce_file_format=True)
@@ -55,6 +57,7 @@ def structured_report(report: Report, files: Sequence[Path], model: str) -> byte
 
 
 def _document(report: Report, headers: Sequence[Dataset], model: str) -> Dataset:
+    stored = {x.tag: x.value for x in headers[0].elements() if isinstance(x.value, bytes)}
     images = [_reference(header) for header in headers if all(map(header.get, _UIDS))]
     document = sr.EnhancedSR(
         evidence=images or [_reference(headers[0])],
@@ -68,7 +71,6 @@ def _document(report: Report, headers: Sequence[Dataset], model: str) -> Dataset
         software_versions=__version__,
         series_description="Research output by cxr-jax, not for clinical use",
         content_qualification="RESEARCH",
-        specific_character_set="ISO_IR 192",  # UTF-8
         is_complete=False,
         is_verified=False,
     )
@@ -76,13 +78,34 @@ def _document(report: Report, headers: Sequence[Dataset], model: str) -> Dataset
         document.pop("PertinentOtherEvidenceSequence", None)
         document.pop("CurrentRequestedProcedureEvidenceSequence", None)
     headers[0].setdefault("SOPInstanceUID", "")  # which highdicom logs
+    own = {element.tag for element in document if element.value}
     document.copy_patient_and_study_information(headers[0])
     _clear_invalid(document)
+    _encode_as(document, headers[0], {tag: stored[tag] for tag in stored.keys() - own})
     return document
 
 
+def _encode_as(document: Dataset, image: Dataset, stored: Mapping[int, bytes]) -> None:
+    """Gives the texts that were copied from the image its own bytes and its character set.
+
+    An archive matches a patient by those bytes, and many files do not declare their encoding.
+    """
+    texts = [x for x in document if x.VR in _TEXT_VRS and x.tag in stored]
+    for text in texts:
+        document[text.tag] = DataElement(text.tag, text.VR, stored[text.tag], validation_mode=0)
+    is_plain = all(stored[text.tag].isascii() for text in texts)
+    declared = image.get("SpecificCharacterSet") or (_UTF8 if is_plain else None)
+    document.pop("SpecificCharacterSet", None)
+    if declared:
+        document.SpecificCharacterSet = declared
+    codec = charset.convert_encodings(declared)[0] if declared else "ascii"
+    for element in document.iterall():
+        if element.keyword == "TextValue":
+            element.value = element.value.encode(codec, "backslashreplace").decode(codec)
+
+
 def _clear_invalid(document: Dataset) -> None:
-    """An archive may refuse a file for a value that was copied from the image, such as age 62."""
+    """Clears copied values that an archive may refuse the file for, such as the age 62."""
     for element in document:
         valid = element.keyword != "PatientSex" or element.value in ("M", "F", "O")
         if element.VR in ("AS", "DA", "TM") and element.value:

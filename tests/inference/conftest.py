@@ -19,9 +19,9 @@ def loaded(monkeypatch):
     """Each model is traced once for all the tests."""
 
     def load(folder, overrides):
-        return _loaded(folder, (*overrides.items(),))
+        return _loaded(str(folder), (*overrides.items(),))
 
-    for module in "inference.api", "jobs.predict":
+    for module in "inference.api", "commands.predict":
         monkeypatch.setattr(f"cxr_jax.{module}.Predictor", load)
     return load
 

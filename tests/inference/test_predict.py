@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 import cxr_jax
 from cxr_jax.cli import main
 from cxr_jax.data.xray.pixels import read_pixels
-from cxr_jax.inference import batch
+from cxr_jax.inference import output_folder
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
 from cxr_jax.text.vocabulary import Vocabulary
@@ -55,7 +55,25 @@ def test_generate_names_what_is_wrong(model, given, cause):
         model.generate(given)
 
 
-def test_bad_files_are_named_and_the_rest_are_done(demo_run, studies, tmp_path, capsys):
+def test_without_output_it_prints_and_writes_nothing(
+    loaded, demo_run, scan, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cxr_jax.inference.predictor.local_folder", {"builtin": demo_run}.get)
+    before = contents(tmp_path)
+    main(["predict", str(scan)])
+    [report] = cxr_jax.load().generate([scan])
+    assert capsys.readouterr().out.split() == ["a", *str(report).split()]
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("flag", ["--dicom", "--keep_ids", "--overwrite"])
+def test_a_flag_that_needs_output_says_so(scan, flag):
+    with pytest.raises(SystemExit, match=f"{flag} .* Add --output"):
+        main(["predict", str(scan), flag])
+
+
+def test_bad_files_are_named_and_the_rest_are_done(loaded, demo_run, studies, tmp_path, capsys):
     first, second, *others = studies
     first.write_bytes(b"")
     second.write_bytes(second.read_bytes()[:200])
@@ -66,11 +84,11 @@ def test_bad_files_are_named_and_the_rest_are_done(demo_run, studies, tmp_path, 
     assert reports(tmp_path) == {file.stem: studies[file] for file in others}
     for row in rows(tmp_path / "predictions.csv"):
         assert ("cardiomegaly" in row["findings"]) == ("Enlarged" in row["report"])
-        assert "Research" in row["notice"]
+        assert "Research" in row["notice"] and row["acute"] == row["acute_probability"] == ""
         Image.open(tmp_path / f"attention/{row['id']}.png").verify()
 
 
-def test_a_users_id_stays_text_and_names_no_file_outside(demo_run, studies, tmp_path):
+def test_a_users_id_stays_text_and_names_no_file_outside(loaded, demo_run, studies, tmp_path):
     (tmp_path / "pairs.csv").write_text(f"id,image\n=1/../../x,{next(iter(studies))}\n")
     flags = f"--workdir={demo_run}", f"--output={tmp_path}/out", f"--studies={tmp_path}/pairs.csv"
     main(["predict", *flags])
@@ -140,19 +158,22 @@ def test_its_own_pictures_are_passed_over(predict, scan):
     assert [row["id"] for row in predict(scans, *scans.iterdir())] == ["a"]  # as from scans/*
 
 
-def test_long_ids_and_an_ascii_locale_work(demo_run, scan, tmp_path):
+def test_long_ids_work_in_an_ascii_locale_and_without_tensorflow(demo_run, scan, tmp_path):
     ids = ["胸部" * 100, "\U00020000" * 60]
     table = "id,image\n" + "".join(f"{id_},{scan}\n" for id_ in ids)
     (tmp_path / "pairs.csv").write_text(table, encoding="utf-8")
     flags = f"--workdir={demo_run}", f"--output={tmp_path}/out", f"--studies={tmp_path}/pairs.csv"
-    command("predict", *flags, LC_ALL="C", PYTHONUTF8=0, PYTHONCOERCECLOCALE=0)
+    locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    imports = command("predict", *flags, **locale, PYTHONPROFILEIMPORTTIME=1)
     assert list(reports(tmp_path / "out")) == ids
     assert len(list((tmp_path / "out/attention").iterdir())) == 2
+    modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
+    assert "flax" in modules and not modules & {"tensorflow", "torch", "sklearn", "matplotlib"}
 
 
 def test_a_large_batch_keeps_pictures_beside_its_page(predict, scan, tmp_path, monkeypatch):
     [plain] = predict(tmp_path / "plain", scan)
-    monkeypatch.setattr(batch, "INLINE_STUDIES", 0)
+    monkeypatch.setattr(output_folder, "INLINE_STUDIES", 0)
     out = tmp_path / "out"
     assert predict(out, scan) == [plain]
     [script] = (out / "index_files").iterdir()
@@ -160,16 +181,9 @@ def test_a_large_batch_keeps_pictures_beside_its_page(predict, scan, tmp_path, m
     assert script.name in page and "data:image" in script.read_text() and "data:image" not in page
 
 
-def test_predict_never_overwrites_a_runs_predictions(demo_run, studies):
+def test_predict_never_overwrites_a_runs_predictions(loaded, demo_run, studies):
     with pytest.raises(SystemExit, match="is a run folder"):
         main(["predict", f"--workdir={demo_run}", f"--output={demo_run}", *map(str, studies)])
-
-
-def test_predict_does_not_import_tensorflow(demo_run, studies, tmp_path):
-    flags = f"--workdir={demo_run}", f"--output={tmp_path}", next(iter(studies))
-    imports = command("predict", *flags, program=[sys.executable, "-X", "importtime", MAIN[1]])
-    modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
-    assert "flax" in modules and "tensorflow" not in modules
 
 
 def test_help_imports_nothing_heavy():

@@ -16,7 +16,8 @@ from cxr_jax.inference.predictor import Predictor
 from cxr_jax.reporting.report import BLIND_NOTICE, NOTICE, UNPROVEN_NOTICE
 from cxr_jax.store.folder import RunFolder
 
-COLUMNS_OF_0_2_0 = ["images", "notice", "not_assessed", "warnings", "accession", "study_uid"]
+LAST_COLUMNS = ["images", "notice", "not_assessed", "warnings", "accession", "study_uid"]
+LAST_COLUMNS += ["status", "indeterminate", "unsupported", "acute", "acute_probability"]
 
 
 @pytest.fixture
@@ -49,6 +50,22 @@ def test_an_image_in_memory_gets_its_files_report(grounded, scan, pixels, tmp_pa
     for report in others:
         assert (report.text, report.probabilities) == (expected.text, expected.probabilities)
     assert [report.files for report in others[-2:]] == [("studies[5]",), ("studies[6][0]",)]
+
+
+def test_features_are_the_mean_of_the_cells_of_the_views_that_generate_reads(
+    grounded, pixels, studies, blank, capsys
+):
+    other = next(iter(studies))
+    given = [pixels, pixels.T, [other, pixels], blank]
+    vectors, cells = grounded.features(given), grounded.features(given, grid=True)
+    assert cells.shape == (4, 2, 8, 8, vectors.shape[1]) and vectors.dtype == np.float32
+    np.testing.assert_allclose(vectors[:3], np.nanmean(cells[:3], (1, 2, 3)), atol=1e-4)
+    np.testing.assert_allclose(vectors[1], vectors[0], atol=1e-2)
+    np.testing.assert_array_equal(cells[2, 1], cells[0, 0])
+    assert not np.allclose(cells[2, 0], cells[2, 1])
+    assert np.isnan(vectors[3]).all() and np.isnan(cells[0, 1]).all()
+    assert "studies[3] is withheld" in capsys.readouterr().err
+    assert np.isfinite(grounded.features([blank], guards=False)).all()
 
 
 def test_a_report_can_be_printed_stored_and_shown(grounded, scan):
@@ -95,13 +112,15 @@ def test_the_table_gives_each_status(predict, grounded_run, scan, pixels, blank,
         tmp_path / "out", *files, "--keep_ids", workdir=grounded_run
     )
     assert [row["status"] for row in table] == ["withheld", "ok", "corrected"]
-    assert list(plain)[-9:] == [*COLUMNS_OF_0_2_0, "status", "indeterminate", "unsupported"]
+    assert list(plain)[-len(LAST_COLUMNS) :] == LAST_COLUMNS
+    assert plain["acute"] in ("yes", "no", "uncertain") and not withheld["acute"]
+    assert withheld["acute_probability"] == ""
     scores = [name for name in plain if name.startswith("p_")]
     assert scores and all(plain[name] and not withheld[name] for name in scores)
     assert all(corrected[name] == plain[name] for name in ("report", *scores))
     printed = capsys.readouterr()
     assert "--no_guards" in printed.err and printed.out.count("The image is blank") == 1
-    assert printed.out.count("\n  IMPRESSION:\n") == 2 and printed.out.count("Not assessed") == 2
+    assert printed.out.count("\n  IMPRESSION:\n") == 2
 
     with pytest.raises(SystemExit, match="other settings"):
         predict(tmp_path / "out", *files, "--keep_ids", "--no_guards", workdir=grounded_run)

@@ -2,13 +2,13 @@
 
 import itertools
 import json
+import re
 import resource
 import shutil
 
 import pytest
 from run_kit import contents, rows, save_phantom
 
-from cxr_jax.base.storage import file_sha256
 from cxr_jax.inference import output_folder, predictor
 from cxr_jax.inference.predictor import Predictor
 
@@ -99,7 +99,7 @@ def test_a_kill_at_any_write_loses_no_row(predict, spy, scans, out, monkeypatch)
         shutil.rmtree(out)
         out.mkdir()
         for path, data in state.items():
-            path.write_bytes(data + b'{"files": {"cut sh' * (path.name == ".predict.json"))
+            path.write_bytes(data + b'{"studies": {"cut sh' * (path.name == ".predict.json"))
         done = ids(out) if (out / TABLE).exists() else []
         counts.add(len(done))
         spy.take()
@@ -208,27 +208,59 @@ def test_an_emptied_folder_takes_other_studies(stopped, predict, scans, out):
     assert [row["id"] for row in predict(out, scans / "c.png")] == ["c"]
 
 
-def test_results_of_another_release_are_replaced_only_when_asked(predict, scans, out):
-    """Release 0.2.0 recorded its files' hashes in this form."""
-    picture = save_phantom(0, out / "attention/old.png")
+@pytest.mark.parametrize("indent", [None, 1])
+def test_results_of_another_release_are_replaced_only_when_asked(predict, scans, out, indent):
+    out.mkdir()
     (out / TABLE).write_text("id,report,findings\nold,Clear.,\n")
-    files = {name: file_sha256(out / name) for name in (TABLE, "attention/old.png")}
-    (out / ".predict.json").write_text(json.dumps({"sources": ["0"], "files": files}, indent=1))
+    (out / ".predict.json").write_text(json.dumps({"settings": "0", "files": {}}, indent=indent))
     with pytest.raises(SystemExit, match="another release"):
-        predict(out, scans)
-    assert len(predict(out, scans, "--overwrite")) == 3 and not picture.exists()
+        predict(out, scans, "--no_pictures")
+    assert len(predict(out, scans, "--no_pictures", "--overwrite")) == 3
 
 
-def test_the_bytes_written_for_a_study_do_not_grow_with_the_table(tmp_path, monkeypatch):
-    sizes, append = [], output_folder._append
-    study = {"row": {"id": "x"}, "files": []}
-    with output_folder.open_output(tmp_path, overwrite=False) as folder:
-        folder.begin("settings", ["id"], {})
-        inodes = {file: file.stat().st_ino for file in contents(tmp_path)}
-        monkeypatch.setattr(
-            output_folder, "_append", lambda *x: sizes.append(len(x[1])) or append(*x)
-        )
-        for number in range(100, 200):
-            folder.add(str(number), study)
-        assert inodes == {file: file.stat().st_ino for file in inodes}  # none was written anew
-    assert sizes == sizes[:3] * 100 and len(rows(tmp_path / TABLE)) == 100
+def test_nothing_is_replaced_until_there_is_a_result(stopped, predict, scans, out):
+    before = contents(out)
+    (scans / "d.png").write_bytes((scans / "a.png").read_bytes()[:200])
+    with pytest.raises(SystemExit, match="No usable X-ray"):
+        predict(out, scans / "d.png", "--overwrite")
+    assert contents(out) == before
+
+
+def test_a_study_is_appended_and_no_file_is_written_anew(predict, spy, scans, out):
+    inodes = []
+    for name in "b.png", "c.png":
+        files = out / TABLE, out / ".predict.json"
+        spy.before[name] = lambda files=files: inodes.append([x.stat().st_ino for x in files])
+    predict(out, scans, "--no_pictures")
+    assert inodes[0] == inodes[1]
+
+
+def mark_keys(out):
+    page = (out / "index.html").read_text(encoding="utf-8")
+    data = json.loads(re.search(r'id="data">(.*?)</script>', page, re.DOTALL)[1])
+    return {study["id"]: study["key"] for study in data["studies"]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--overwrite", "--no_guards"]])
+def test_an_id_and_its_marks_stay_when_a_namesake_comes(predict, spy, out, tmp_path, flags):
+    save_phantom(5000, tmp_path / "in/b/chest.png")
+    [first] = predict(out, tmp_path / "in", "--no_pictures")
+    keys, _ = mark_keys(out), spy.take()
+    save_phantom(5001, tmp_path / "in/a/chest.png")
+    new, old = predict(out, tmp_path / "in", "--no_pictures", *flags)
+    assert (new["id"], old) == ("a_chest", first) and keys.items() < mark_keys(out).items()
+    assert len(spy.take()) == 1 + ("--no_guards" in flags)
+
+
+def test_an_id_stays_when_files_move_or_a_namesake_goes(predict, out, tmp_path):
+    def ids_of(folder):
+        table = predict(out, tmp_path / folder, "--no_pictures")
+        return {row["id"]: row["images"].removeprefix(f"{tmp_path}/") for row in table}
+
+    save_phantom(5000, tmp_path / "in/a/chest.png")
+    ids_of("in")
+    shutil.rmtree(tmp_path / "in/a")
+    save_phantom(5001, tmp_path / "in/b/chest.png")
+    assert ids_of("in") == {"chest": "in/a/chest.png", "chest-2": "in/b/chest.png"}
+    (tmp_path / "in").rename(tmp_path / "moved")
+    assert ids_of("moved") == {"chest": "in/a/chest.png", "chest-2": "moved/b/chest.png"}

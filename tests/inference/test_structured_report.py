@@ -64,6 +64,30 @@ def test_no_report_is_filed_under_two_patients_or_no_study(predict, dicom, tmp_p
     assert not (tmp_path / "out/dicom_reports").exists()
 
 
+@pytest.mark.parametrize(
+    "declared, name",
+    [
+        (None, "林^小舟".encode("gb2312")),
+        ("ISO_IR 192", "Müller^Jörg".encode("latin-1")),
+        ("ISO_IR 100", "Müller^Jörg".encode()),
+        ("GB18030", "林^小舟".encode("gb18030")),
+        (["", "ISO 2022 IR 87"], "Yamada=山田^太郎".encode("iso2022_jp")),
+    ],
+)
+def test_the_patient_keeps_the_images_own_bytes(predict, dicom, tmp_path, declared, name):
+    name += b" " * (len(name) % 2)
+    tags = dict.fromkeys(("PatientName", "PatientID"), "X" * len(name))
+    tags |= {"SpecificCharacterSet": declared} if declared else {}
+    file = dicom("胸", 5000, **STUDY, **tags, BodyPartExamined="HIP")  # so the text has its name
+    file.write_bytes(file.read_bytes().replace(b"X" * len(name), name))
+    predict(tmp_path / "out", file, "--dicom", "--no_pictures", "--no_guards")
+    report = pydicom.dcmread(tmp_path / "out/dicom_reports/胸.dcm")
+    assert report.get_item("PatientName").value == report.get_item("PatientID").value == name
+    assert report.get("SpecificCharacterSet") == declared
+    text = "".join(item.get("TextValue", "") for item in items(report))
+    assert "胸.dcm" in text or "\\u80f8.dcm" in text
+
+
 @pytest.mark.parametrize("tool", ["dsrdump", "dciodvfy"])
 def test_other_peoples_tools_find_no_error(tool, predict, dicom, tmp_path):
     if not shutil.which(tool):

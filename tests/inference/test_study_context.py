@@ -201,7 +201,7 @@ def test_an_unsupported_sentence_is_marked_everywhere_but_in_the_scored_text(
     table = predict(out := tmp_path / "out", tmp_path / "in", "--dicom", workdir=lm)
     row = next(row for row in table if "left" in row["report"] or "right" in row["report"])
     sentences = row["unsupported"].split(";")
-    assert list(row)[-1] == "unsupported" and MARK not in row["report"]
+    assert MARK not in row["report"]
     assert all(sentence and sentence in row["report"] for sentence in sentences)
     document = pydicom.dcmread(out / f"dicom_reports/{row['id']}.dcm")
     filed = document.ContentSequence[-1].ContentSequence[0].TextValue

@@ -39,12 +39,13 @@ Problems = dict[Path, str]  # the message for each file that cannot be used
 
 
 class StudyFiles(list[Path]):
-    """The one or two files that stand for a study, and what was learnt in choosing them."""
+    """Holds the one or two files that stand for a study, and what was learnt in choosing them."""
 
     def __init__(self, headers: Mapping[Path, Header], passed_over: Mapping[Path, str]) -> None:
         super().__init__(headers)
         self.headers = dict(headers)
         self.passed_over = dict(passed_over)  # its other files, each with the reason
+        self.is_listed = False  # by the user, who then gave it its id
         self.rows: Sequence[Row] = ()  # its own, if a table lists it
 
     @property
@@ -60,7 +61,7 @@ def find_studies(
     listed: Mapping[str, Positions] | None = None,
     columns: Names | None = None,
 ) -> tuple[dict[str, StudyFiles], list[str]]:
-    """The files of each study by id, and a message for each file that has proved unusable.
+    """Returns each study's files by id, and a message for each file that has proved unusable.
 
     A file that is chosen may still be damaged, which shows when it is read. The folders in `skip`
     are passed over where a search comes upon them. `listed` has studies that are already known, as
@@ -73,7 +74,7 @@ def find_studies(
     loose = _gather(paths, known=[*in_table, *([table] if table else [])], skip=skip)
     headers, problems = _read_headers(dict.fromkeys(in_table, True) | loose)
     if not headers and not problems:
-        raise InputError("no image found: give PNG, JPEG, TIFF or DICOM files, or their folders")
+        raise InputError("no image found. Give PNG, JPEG, TIFF or DICOM files, or their folders.")
 
     groups = _group({file: headers[file] for file in loose if file in headers})
     # A pair that the user has listed leaves nothing to choose.
@@ -87,13 +88,13 @@ def find_studies(
     unnamed = [files for key, files in chosen.items() if key not in known]
     names = name_studies([sorted(files) for files in unnamed], known)
     studies = {name: chosen[name] for name in known if name in chosen}
-    for name in studies.keys() & rows:
-        studies[name].rows = rows[name]
+    for name, study in studies.items():
+        study.is_listed, study.rows = True, rows.get(name, ())
     return studies | dict(zip(names, unnamed, strict=True)), [*(problems | unreadable).values()]
 
 
 def studies_by_accession(folder: Path) -> tuple[dict[str, StudyFiles], list[str]]:
-    """The files of each accession number, and a message for each file that is left out."""
+    """Returns each accession number's files, and a message for each file that is left out."""
     headers, problems = _read_headers(_gather([folder]))
     groups: dict[str, dict[Path, str]] = {}
     for file in sorted(headers, key=lambda file: file.name):
@@ -112,7 +113,7 @@ def studies_by_accession(folder: Path) -> tuple[dict[str, StudyFiles], list[str]
 
 
 def _group(headers: Mapping[Path, Header]) -> list[Positions]:
-    """Files are of one study if they share its UID, and nothing in their headers says otherwise."""
+    """Groups files that share a study's UID, unless their headers say otherwise."""
     groups: list[list[Path]] = []
     by_uid: dict[tuple[str, str, str], list[tuple[list[Path], set[Header]]]] = {}
     for file, header in headers.items():
@@ -130,7 +131,7 @@ def _group(headers: Mapping[Path, Header]) -> list[Positions]:
 def _choose(
     groups: Mapping[_Key, Positions], headers: Mapping[Path, Header], settled: Iterable[str] = ()
 ) -> tuple[dict[_Key, StudyFiles], Problems]:
-    """Headers go first, so that a damaged chest is never replaced by its study's pelvis."""
+    """Chooses each group's views. Headers go first, so no pelvis replaces a damaged chest."""
     reasons: dict[_Key, dict[Path, str]] = {key: {} for key in groups}
     in_doubt: dict[_Key, Positions] = {}
     for key in groups.keys() - settled:
@@ -160,7 +161,7 @@ def _choose(
 def _try_each(
     read: Callable[[Path], _Result], files: Sequence[Path], doing: str, threads: int = 0
 ) -> tuple[dict[Path, _Result], Problems]:
-    """Threads help to decode pixels. Parsing headers is Python, which they make twice as slow."""
+    """Reads each file. Threads help to decode pixels, but make parsing headers twice as slow."""
     results, problems, outcomes = {}, {}, ahead(read, files, threads)
     for file, outcome in zip(console.progress(files, doing, delay=2), outcomes, strict=True):
         if isinstance(outcome, InputError):
@@ -187,7 +188,7 @@ def _files(table: Path, rows: Iterable[Row]) -> Positions:
 def _gather(
     paths: Iterable[Path], known: Sequence[Path] = (), skip: Sequence[Path] = ()
 ) -> dict[Path, bool]:
-    """Each file once, with whether it was named itself or only found in a folder."""
+    """Returns each file once, with whether it was named itself or only found in a folder."""
     real = functools.cache(os.path.realpath)
     seen = {(real(file.parent), file.name): file for file in known}
     files: dict[Path, bool] = {}
@@ -200,7 +201,7 @@ def _gather(
 
 
 def _read_headers(files: Mapping[Path, bool]) -> tuple[dict[Path, Header], Problems]:
-    """Of the files that were named, and of the others that are meant as images."""
+    """Reads the headers of the files that were named, and of others that are meant as images."""
     found, problems = _try_each(
         lambda file: read_header(file) if files[file] else _header_if_image(file),
         list(files),

@@ -1,1 +1,1 @@
-"""Strings in, numbers out. Nothing here imports JAX or TensorFlow."""
+"""Scores reports and probabilities beside controls. Nothing here imports JAX or TensorFlow."""

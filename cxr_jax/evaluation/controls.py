@@ -1,4 +1,4 @@
-"""What can be scored with no model: a fixed report, retrieval, another study's, every finding."""
+"""Writes the reports that need no model: a fixed one, a neighbour's, another's, every finding."""
 
 import functools
 import random
@@ -29,7 +29,7 @@ _CHUNK = 2048
 def blind_controls(
     texts: Sequence[str], names: Sequence[str], fixed: str | None = None, patients: Patients = None
 ) -> dict[str, Sequence[str]]:
-    """What could be written without each study's image. `texts` are the model's own reports."""
+    """Returns what could be written without each study's image. `texts` are the model's own."""
     return {
         **({} if fixed is None else {"fixed": [fixed] * len(texts)}),
         "shuffled": [texts[index] for index in shuffled_order(len(texts), patients)],
@@ -38,7 +38,7 @@ def blind_controls(
 
 
 def shuffled_order(n: int, patients: Patients = None) -> Int[np.ndarray, " n"]:
-    """For each study, the study whose output it gets: another patient's, where there is one."""
+    """Returns the study whose output each study gets: another patient's, if there is one."""
     numbers = patient_numbers(n, patients)
     sizes = np.bincount(numbers)
     rng = np.random.default_rng(0)
@@ -55,7 +55,7 @@ def shuffled_order(n: int, patients: Patients = None) -> Int[np.ndarray, " n"]:
 def best_fixed_report(
     train_reports: Sequence[str], protocol: Protocol, vocabulary: Vocabulary
 ) -> str:
-    """The training target that has the best BLEU-4 as the answer to every training study."""
+    """Returns the training target with the best BLEU-4 as the answer to every training study."""
     reports = sorted(train_reports)  # so that their order cannot matter
     if len(reports) > FIXED_SAMPLE:
         reports = random.Random(0).sample(reports, FIXED_SAMPLE)
@@ -65,7 +65,7 @@ def best_fixed_report(
 
 
 def _best_headed(reports: Sequence[str], protocol: Protocol, vocabulary: Vocabulary) -> str:
-    """It is chosen as it is scored, without its headings, and then gets them back."""
+    """Chooses the report without its headings, as it is scored, and then puts them back."""
     joint = list(map(without_headings, reports))
     best = _best_target(joint, protocol, vocabulary)
     row = next(row for row, text in enumerate(joint) if best in protocol.targets(text))
@@ -101,7 +101,7 @@ def _best_target(reports: Sequence[str], protocol: Protocol, vocabulary: Vocabul
 
 
 def every_finding(names: Sequence[str]) -> str:
-    """One report that asserts them all: what finding F1 gives for no skill and no misses."""
+    """Returns one report that asserts them all, which shows what finding F1 gives for no skill."""
     return " ".join(f"{term(name).capitalize()}." for name in names if name != NO_FINDING)
 
 
@@ -112,7 +112,7 @@ def _uses(counts: Counter[text_scores.Ngram]) -> list[tuple[text_scores.Ngram, i
 def nearest_neighbours(
     train_vectors: Float[np.ndarray, "train dim"], query_vectors: Float[np.ndarray, "queries dim"]
 ) -> Int[np.ndarray, " queries"]:
-    """Each query's closest training row, by cosine after standardising on the training rows."""
+    """Returns each query's closest training row, by the cosine of standardised features."""
     train = np.array(train_vectors, np.float32)
     mean, deviation = train.mean(0, dtype=np.float64), train.std(0, dtype=np.float64)
     deviation[deviation < 1e-8] = np.inf  # a constant feature says nothing

@@ -1,11 +1,11 @@
-"""Precision, recall and F1 of findings, from counts of hits, assertions and true cases."""
+"""Computes the precision, recall and F1 of findings from counts of hits, claims and true cases."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from cxr_jax.findings.names import OBSERVATIONS
+from cxr_jax.findings.names import NO_FINDING, OBSERVATIONS
 
 Counts = Float[np.ndarray, "... findings"]
 
@@ -13,15 +13,34 @@ FIVE_OBSERVATIONS = ("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "P
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Zero where the whole is zero, give or take rounding."""
+    """Divides, and gives zero where the whole is zero but for rounding."""
     return np.where(whole > 1e-9, part / np.maximum(whole, 1e-9), 0.0)
 
 
-def finding_scores(hits: Counts, predicted: Counts, support: Counts) -> dict[str, np.ndarray]:
-    """Macro and micro scores.
+def finding_counts(
+    names: Sequence[str], truth: Counts, stated: Bool[np.ndarray, "studies findings"]
+) -> dict[str, np.ndarray]:
+    """Returns each study's counts. A finding whose truth is NaN is in none of them."""
+    known, true = ~np.isnan(truth), truth == 1
+    predicted, diseases = stated & known, [name != NO_FINDING for name in names]
+    abnormal, called = true[:, diseases].any(1), predicted[:, diseases].any(1)
+    normal = known.any(1) & ~abnormal
+    return {
+        "hits": predicted & true,
+        "predicted": predicted,
+        "support": true,
+        "abnormal": abnormal,
+        "normal": normal,
+        "called_normal": abnormal & ~called,
+        "called_abnormal": normal & called,
+    }
 
-    A finding that is neither true of any study nor asserted of any has no F1, and stays out of
-    the macro mean. Asserting it once brings it in, at zero.
+
+def finding_scores(hits: Counts, predicted: Counts, support: Counts) -> dict[str, np.ndarray]:
+    """Returns the macro and micro scores.
+
+    A finding that is neither true of any study nor asserted of any has no F1, and stays out of the
+    macro mean. Asserting it once brings it in, at zero.
     """
     in_play = (predicted + support > 1e-9).sum(-1)
     each = _rates(hits, predicted, support)
@@ -33,7 +52,7 @@ def finding_scores(hits: Counts, predicted: Counts, support: Counts) -> dict[str
 def five_scores(
     names: Sequence[str], hits: Counts, predicted: Counts, support: Counts
 ) -> dict[str, np.ndarray]:
-    """The F1 over the five observations that the field quotes, where those are scored."""
+    """Returns the F1 over the five observations that the field quotes, if those are scored."""
     if not set(FIVE_OBSERVATIONS) <= set(names):
         return {}
     five = [names.index(name) for name in FIVE_OBSERVATIONS]
@@ -42,7 +61,7 @@ def five_scores(
 
 
 def chexbert_scores(hits: Counts, predicted: Counts, support: Counts) -> dict[str, np.ndarray]:
-    """From counts of the 14 observations. As in RadEval, one that never occurs has an F1 of 0."""
+    """Returns the F1s over 14 and 5 observations. As in RadEval, one that never occurs has 0."""
     scores = {}
     for names in (OBSERVATIONS, FIVE_OBSERVATIONS):
         columns = [OBSERVATIONS.index(name) for name in names]
@@ -55,6 +74,7 @@ def chexbert_scores(hits: Counts, predicted: Counts, support: Counts) -> dict[st
 def finding_table(
     names: Sequence[str], hits: Counts, predicted: Counts, support: Counts
 ) -> dict[str, dict[str, float]]:
+    """Returns each finding's counts and rates."""
     rates = _rates(hits, predicted, support)
     return {
         finding: {"support": int(support[index]), "predicted": int(predicted[index])}

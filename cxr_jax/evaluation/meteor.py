@@ -1,7 +1,7 @@
-"""METEOR 1.5, through pycocoevalcap's copy of the standard Java program.
+"""Computes METEOR 1.5 through pycocoevalcap's copy of the standard Java program.
 
-The program aligns each pair of texts and counts its matches. The corpus score is a function of
-the sums of those counts, which is computed here so that they can be resampled.
+The program aligns each pair of texts and counts its matches. The corpus score is a function of the
+sums of those counts, which is computed here so that they can be resampled.
 """
 
 import contextlib
@@ -36,6 +36,7 @@ def load() -> CustomScore:
 def counts(
     candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]
 ) -> Float[np.ndarray, "studies 23"]:
+    """Returns the program's counts of matches for each study."""
     lines = [
         " ||| ".join(["SCORE", *map(_line, study), _line(candidate)]) + "\n"
         for candidate, study in zip(candidates, references, strict=True)
@@ -49,6 +50,7 @@ def counts(
 
 
 def pool(sums: Float[np.ndarray, " 23"]) -> float:
+    """Returns the corpus score from the sums of `counts`."""
     if not sums[_MATCHED].all():
         return 0.0
     content, function = np.reshape(STAGE_WEIGHTS @ sums[_MATCHES].reshape(4, 4), (2, 2))
@@ -61,7 +63,7 @@ def pool(sums: Float[np.ndarray, " 23"]) -> float:
 
 @functools.cache
 def _program(command: tuple[str, ...]) -> subprocess.Popen[str]:
-    """It takes seconds to start, so one serves every control and run. It ends with its input."""
+    """Starts the program once, since that takes seconds. It ends with its input."""
     pipe = subprocess.PIPE
     return subprocess.Popen(
         command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8"

@@ -1,4 +1,4 @@
-"""How well a classifier's probabilities rank studies, and whether they mean what they say."""
+"""Scores how well probabilities rank studies, and whether they mean what they say."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ CALIBRATION_EDGES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75)
 
 
 def auc(truth: np.ndarray, scores: Probabilities) -> float | None:
-    """The chance that a true case outranks another study. None unless there are both.
+    """Returns the chance that a true case outranks another study, or None without both.
 
     A study whose truth is NaN is left out.
     """
@@ -26,6 +26,7 @@ def auc(truth: np.ndarray, scores: Probabilities) -> float | None:
 
 
 def mean_of_known(areas: Iterable[float | None]) -> float | None:
+    """Returns the mean of the AUCs that have a value."""
     known = [area for area in areas if area is not None]
     return float(np.mean(known)) if known else None
 
@@ -38,10 +39,10 @@ def probability_scores(
     flagged: Bool[np.ndarray, "studies findings"] | None = None,
     patients: Patients = None,
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
-    """Each finding's scores, and those of all together. A score that has no value is None.
+    """Returns each finding's scores, and those of all together. One with no value is None.
 
-    A study is left out of a finding's scores where its truth or its probability is NaN.
-    `flagged` says where a probability passed its threshold.
+    A study is left out of a finding's scores where its truth or its probability is NaN. `flagged`
+    says where a probability passed its threshold.
     """
     known, truth = ~np.isnan(truth_table + probabilities), truth_table > 0
 
@@ -76,7 +77,7 @@ def probability_scores(
 
 
 def _weighted_auc(truth: Truth, scores: Probabilities, weights: Weights) -> np.ndarray:
-    """Ties count half. NaN for a resample that lacks either kind of study."""
+    """Returns each resample's AUC, or NaN if it lacks either kind of study. Ties count half."""
     others = np.flatnonzero(~truth)[np.argsort(scores[~truth])]
     lowest = np.pad(weights[:, others].cumsum(1), ((0, 0), (1, 0)))  # the weight of the k lowest
     below = lowest[:, np.searchsorted(scores[others], scores[truth], "left")]
@@ -105,7 +106,7 @@ def _calibration_scores(truth: Truth, probabilities: Probabilities) -> dict[str,
 
 
 def _calibration(truth: Truth, probabilities: Probabilities) -> dict[str, Any]:
-    """`error` is the mean gap, over bins of probability, between it and the observed share."""
+    """Returns bins of probability, and the mean gap between each and its observed share."""
     which = np.digitize(probabilities, CALIBRATION_EDGES)
     bins = [
         {

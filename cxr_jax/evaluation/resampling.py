@@ -1,4 +1,4 @@
-"""Intervals and paired tests for any score that is a function of sums over studies.
+"""Computes intervals and paired tests for any score that is a function of sums over studies.
 
 A resample is then a weighted sum of counts, so no text is read twice. One patient's studies are
 alike, so they are drawn or swapped together.
@@ -20,11 +20,12 @@ _CHUNK = 100
 
 
 def total(tally: Tally) -> dict[str, np.ndarray]:
+    """Sums a tally over its studies."""
     return {name: counts.sum(0) for name, counts in tally.items()}
 
 
 def patient_numbers(studies: int, patients: Patients) -> Int[np.ndarray, " studies"]:
-    """Each study's patient, numbered from 0 in order of appearance."""
+    """Numbers each study's patient, from 0 in order of appearance."""
     if patients is None:
         return np.arange(studies)
     numbers: dict[Hashable, int] = {}
@@ -36,7 +37,7 @@ def patient_numbers(studies: int, patients: Patients) -> Int[np.ndarray, " studi
 def intervals(
     tallies: Sequence[Tally], pool: Pool, patients: Patients = None
 ) -> list[dict[str, list[float]]]:
-    """Each tally's 95% percentile intervals, by drawing patients with replacement."""
+    """Returns each tally's 95% percentile intervals, by drawing patients with replacement."""
     return [
         {score: percentiles(values) for score, values in pool(sums).items()}
         for sums in _weighted_sums(tallies, patients, _with_replacement)
@@ -44,21 +45,21 @@ def intervals(
 
 
 def bootstrap_weights(studies: int, patients: Patients) -> Iterator[Float[np.ndarray, "n studies"]]:
-    """The same draws in chunks, for a score that is no function of sums."""
+    """Yields the same draws in chunks, for a score that is no function of sums."""
     numbers = patient_numbers(studies, patients)
     for weights in _weights(numbers.max() + 1, _with_replacement):
         yield weights[:, numbers]
 
 
 def percentiles(scores: Float[np.ndarray, " resamples"]) -> list[float]:
-    """The 95% interval of the resamples in which a score has a value."""
+    """Returns the 95% interval of the resamples in which a score has a value."""
     return np.percentile(scores[np.isfinite(scores)], [2.5, 97.5]).tolist()
 
 
 def paired_test(
     a: Tally, b: Tally, pool: Pool, patients: Patients = None
 ) -> dict[str, dict[str, float]]:
-    """Each score's difference, a - b, and its two-sided p, by swapping outputs at random.
+    """Returns each score's difference, a - b, and its two-sided p, by swapping outputs at random.
 
     Unlike a bootstrap's, this p stays valid on a handful of patients.
     """
@@ -68,7 +69,7 @@ def paired_test(
 def paired_tests(
     a: Tally, others: Sequence[Tally], pool: Pool, patients: Patients = None
 ) -> list[dict[str, dict[str, float]]]:
-    """`paired_test` against each of several, which share the draws."""
+    """Runs `paired_test` against each of several tallies, which share the draws."""
     gaps = [{name: a[name] - b[name] for name in a} for b in others]
     swaps = zip(others, _weighted_sums(gaps, patients, _coin) if others else [], strict=True)
     return [_test(total(a), total(b), moved, pool) for b, moved in swaps]
@@ -99,7 +100,7 @@ def _coin(rng: np.random.Generator, patients: int) -> np.ndarray:
 
 
 def _weighted_sums(tallies: Sequence[Tally], patients: Patients, draw: Draw) -> list[Sums]:
-    """Each tally's sums in every resample."""
+    """Returns each tally's sums in every resample."""
     columns = [counts.reshape(len(counts), -1) for tally in tallies for counts in tally.values()]
     numbers = patient_numbers(len(columns[0]), patients)
     edges = np.cumsum([each.shape[1] for each in columns])
@@ -114,7 +115,7 @@ def _weighted_sums(tallies: Sequence[Tally], patients: Patients, draw: Draw) -> 
 
 
 def _weights(patients: int, draw: Draw) -> Iterator[Float[np.ndarray, "chunk patients"]]:
-    """Every resample, in chunks that bound memory. Every call draws the same ones."""
+    """Yields every resample, in chunks that bound memory. Every call draws the same ones."""
     rng = np.random.default_rng(0)
     for _ in range(RESAMPLES // _CHUNK):
         yield np.array([draw(rng, patients) for _ in range(_CHUNK)], float)

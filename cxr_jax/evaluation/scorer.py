@@ -5,10 +5,9 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
@@ -16,6 +15,7 @@ from cxr_jax.evaluation.controls import every_finding
 from cxr_jax.evaluation.custom_scores import CustomScore, Values, ordinary
 from cxr_jax.evaluation.finding_scores import (
     chexbert_scores,
+    finding_counts,
     finding_scores,
     finding_table,
     five_scores,
@@ -35,7 +35,7 @@ from cxr_jax.evaluation.truth import Labels, as_table, read_truth
 from cxr_jax.evaluation.verdict import verdict
 from cxr_jax.findings.consistency import contradictions, repeats
 from cxr_jax.findings.labelers import CHEXBERT, Labeler, Rules, asserted_by
-from cxr_jax.findings.names import GROUPS, NO_FINDING, OBSERVATIONS
+from cxr_jax.findings.names import GROUPS, OBSERVATIONS
 from cxr_jax.text.headings import HEADINGS, is_headed, split_headed, without_headings
 from cxr_jax.text.protocols import Protocol, R2Gen
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
@@ -52,20 +52,10 @@ _RESERVED = frozenset(
 )
 
 
-class _Reading(NamedTuple):
-    """All that can be told from a prediction without its reference."""
-
-    findings: frozenset[str]
-    tokens: tuple[str, ...]
-    contradicts: bool
-    repeats: bool
-
-
 @functools.lru_cache(8192)  # models repeat themselves, from epoch to epoch too
-def _read(prediction: str, findings: frozenset[str], protocol: Protocol) -> _Reading:
-    tokens = tuple(map(sys.intern, protocol.candidate(prediction)))
-    findings = findings if tokens else frozenset()
-    return _Reading(findings, tokens, bool(contradictions(prediction)), bool(repeats(prediction)))
+def _faults(prediction: str) -> tuple[bool, bool]:
+    """Returns whether a text contradicts itself, and whether it repeats a sentence."""
+    return bool(contradictions(prediction)), bool(repeats(prediction))
 
 
 def _under(prefix: str, sums: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -73,12 +63,11 @@ def _under(prefix: str, sums: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]
 
 
 class Scorer:
-    """`reports` are raw references. Wording is scored on the studies that have one.
+    """Scores any predictions for the studies whose raw references are `reports`.
 
-    `scores` names further scores, which are computed with those of plugins.
-
-    If `section` is `both`, headings are not scored. `evaluate` then also scores each section
-    that the references have, under names such as `bleu_4_impression`.
+    Wording is scored on the studies that have a reference. `scores` names further scores, which are
+    computed with those of plugins. If `section` is `both`, headings are not scored, and `evaluate`
+    also scores each section alone, under names such as `bleu_4_impression`.
     """
 
     def __init__(
@@ -100,6 +89,7 @@ class Scorer:
         self.reports, self.protocol, self.names = reports, protocol, tuple(names)
         self.patients, self.labeler = patients, labeler or Rules()
         self._vocabulary = vocabulary
+        self._tokens = functools.cache(lambda text: (*map(sys.intern, protocol.candidate(text)),))
         self._has_report = np.array([bool(report.strip()) for report in reports], bool)
         self.has_reports = bool(self._has_report.any())
         self._custom = chosen_scores(scores) if self.has_reports else []
@@ -110,38 +100,47 @@ class Scorer:
 
     @functools.cached_property
     def references(self) -> list[list[list[str]]]:
-        """Each study's references, as the protocol's tokens."""
+        """Returns each study's references, as the protocol's tokens."""
         if isinstance(self.protocol, R2Gen) and len(self._vocabulary) <= len(SPECIALS):
             return list(map(self.protocol.targets, self.reports))  # no word is known to be rare
         return [self.protocol.references(report, self._vocabulary) for report in self.reports]
 
     def scores(self, predictions: Sequence[str]) -> dict[str, float]:
-        """Every built-in point score, flat."""
-        predictions = self._joint(predictions)
-        readings = self._readings([predictions])
-        return self._point_scores(predictions, self._tallies([predictions], readings)[0], readings)
+        """Returns every built-in score, without intervals."""
+        return self.point_scores(predictions, self.per_study(predictions))
+
+    def point_scores(self, predictions: Sequence[str], tally: Tally) -> dict[str, float]:
+        """Returns the scores of a tally, and how varied its predictions are."""
+        uses = Counter(map(self._tokens, self._joint(predictions)))
+        return {
+            "studies": len(predictions),
+            **{name: float(score) for name, score in self.pool(total(tally)).items()},
+            "distinct": len(uses),
+            "commonest_share": max(uses.values()) / len(predictions),
+        }
 
     def evaluate(
         self, predictions: Sequence[str], controls: Mapping[str, Sequence[str]]
     ) -> dict[str, Any]:
-        """Scores with intervals for the model and each control, paired tests, and the verdict."""
+        """Returns the model's and each control's scores and intervals, paired tests and the
+        verdict.
+        """
         written = [predictions, *controls.values()]
         systems = list(map(self._joint, written))
-        readings = self._readings(systems)
-        tallies = self._tallies(systems, readings)
+        tallies = self._tallies(systems)
         for name in self._sections:
             for tally, rows in zip(tallies, self._section_tallies(name, written), strict=True):
                 tally |= rows
         described: list[dict[str, Any]] = []
         labels: dict[str, str] = {}
         taken = _RESERVED | self.pool(total(tallies[0])).keys()
-        for texts, tally in zip(systems, tallies, strict=True):
-            tally |= self._custom_tally(texts)
+        for texts, tally in zip(written, tallies, strict=True):
+            tally |= self.custom_tally(texts)
             custom, own = self._custom_scores(texts, total(tally), taken)
             if described and (odd := own.keys() ^ labels.keys()):
                 raise InputError(f"a score must give {min(odd)} for the model and every control")
             labels = own
-            described.append(custom | self._describe(texts, tally, readings))
+            described.append(custom | self._describe(texts, tally))
         for scores, each in zip(
             described, intervals(tallies, self.pool, self.patients), strict=True
         ):
@@ -154,15 +153,11 @@ class Scorer:
         return result | ({"custom_scores": labels} if labels else {})
 
     def per_study(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
-        """A row of counts for each study. `pool` turns their sums into scores."""
-        predictions = self._joint(predictions)
-        return self._tallies([predictions], self._readings([predictions]))[0]
+        """Returns a row of counts for each study. `pool` turns their sums into scores."""
+        return self._tallies([self._joint(predictions)])[0]
 
     def custom_tally(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
-        """More rows for `per_study`. They may be slow, so no epoch is validated by them."""
-        return self._custom_tally(self._joint(predictions))
-
-    def _custom_tally(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
+        """Returns the rows of named scores and plugins', which are too slow for every epoch."""
         return {
             f"{_CUSTOM}{score.name}:{key}": self._for_all_studies(rows)
             for score in self._custom
@@ -171,6 +166,7 @@ class Scorer:
         }
 
     def pool(self, sums: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Turns sums of a tally's rows into scores."""
         scores: dict[str, np.ndarray] = {}
         if self.has_reports:
             bleus = bleu(sums["bleu"], self.protocol.nltk_bleu)
@@ -197,7 +193,7 @@ class Scorer:
 
     @functools.cached_property
     def _sections(self) -> dict[str, "Scorer"]:
-        """A section's true findings are those that it states, since labels are of whole studies."""
+        """Returns a scorer for each section, whose truth is what that section itself states."""
         columns = zip(HEADINGS, zip(*map(split_headed, self._headed), strict=True), strict=False)
         return {
             name: Scorer(
@@ -221,75 +217,56 @@ class Scorer:
             [x if x == everything else split_headed(x, bare)[place] for x in texts]
             for texts in systems
         ]
-        tallies = scorer._tallies(own, scorer._readings(own))
+        tallies = scorer._tallies(own)
         return [{f"{name}:{key}": rows for key, rows in tally.items()} for tally in tallies]
 
     @property
     def _bare(self) -> bool:
-        """Whether a decoder that learnt these references writes headings with no colon."""
+        """Returns whether a decoder that learnt these references writes headings with no colon."""
         return bool(self._headed) and ":" not in self.protocol.tokens("Findings: none.")
 
     def _joint(self, texts: Sequence[str]) -> Sequence[str]:
         bare = self._bare
         return [without_headings(text, bare) for text in texts] if self._has_both else texts
 
-    def _readings(self, systems: Sequence[Sequence[str]]) -> dict[str, _Reading]:
-        """A text that several studies or systems share is read once."""
-        distinct, readings = list(dict.fromkeys(itertools.chain(*systems))), {}
+    def _tallies(self, systems: Sequence[Sequence[str]]) -> list[dict[str, np.ndarray]]:
+        """Returns `per_study` for each system. A text that several share is read once."""
+        distinct, said, faults = list(dict.fromkeys(itertools.chain(*systems))), {}, {}
         for start in range(0, len(distinct), _CHUNK):
-            texts = distinct[start : start + _CHUNK]
+            chunk = distinct[start : start + _CHUNK]
             for text, found in zip(
-                texts, asserted_by(self.labeler, texts, self.names), strict=True
+                chunk, asserted_by(self.labeler, chunk, self.names), strict=True
             ):
-                readings[text] = _read(text, found, self.protocol)
-        return readings
-
-    def _tallies(
-        self, systems: Sequence[Sequence[str]], readings: Mapping[str, _Reading]
-    ) -> list[dict[str, np.ndarray]]:
-        """`per_study` for each system."""
+                said[text], faults[text] = (
+                    found if self._tokens(text) else frozenset(),
+                    _faults(text),
+                )
         tallies = []
-        for texts, wording in zip(systems, self._wording(systems, readings), strict=True):
+        for texts, wording in zip(systems, self._wording(systems), strict=True):
+            stated = as_table([said[text] for text in texts], self.names)
             tally = {
                 "studies": np.ones(len(texts)),
                 "reports": self._has_report,
-                "contradicts": [readings[text].contradicts for text in texts],
-                "repeats": [readings[text].repeats for text in texts],
+                "contradicts": [faults[text][0] for text in texts],
+                "repeats": [faults[text][1] for text in texts],
                 **wording,
-                **self._finding_counts(as_table([readings[t].findings for t in texts], self.names)),
+                **finding_counts(self.names, self.truth_table, stated),
                 **self._chexbert_counts(texts),
             }
             tallies.append({name: np.array(counts, float) for name, counts in tally.items()})
         return tallies
 
-    def _wording(
-        self, systems: Sequence[Sequence[str]], readings: Mapping[str, _Reading]
-    ) -> list[dict[str, np.ndarray]]:
+    def _wording(self, systems: Sequence[Sequence[str]]) -> list[dict[str, np.ndarray]]:
         from cxr_jax.evaluation.wording import wording_counts  # prediction needs no SciPy
 
         if not self.has_reports:
             return [{"rouge_l": np.zeros(len(texts))} for texts in systems]
-        tokens = [[readings[text].tokens for text in self._reported(texts)] for texts in systems]
+        tokens = [list(map(self._tokens, self._reported(texts))) for texts in systems]
         counts = wording_counts(tokens, self._reported(self.references), self.protocol.nltk_bleu)
         return [{name: self._for_all_studies(x) for name, x in each.items()} for each in counts]
 
-    def _finding_counts(self, stated: Bool[np.ndarray, "studies findings"]) -> dict[str, Any]:
-        known, true = ~np.isnan(self.truth_table), self.truth_table == 1
-        predicted, diseases = stated & known, [name != NO_FINDING for name in self.names]
-        abnormal, called = true[:, diseases].any(1), predicted[:, diseases].any(1)
-        normal = known.any(1) & ~abnormal
-        return {
-            "hits": predicted & true,
-            "predicted": predicted,
-            "support": true,
-            "abnormal": abnormal,
-            "normal": normal,
-            "called_normal": abnormal & ~called,
-            "called_abnormal": normal & called,
-        }
-
     def _chexbert_counts(self, predictions: Sequence[str]) -> dict[str, np.ndarray]:
-        """As papers count them: against CheXbert's reading of the reference, not the labels."""
+        """Counts as papers do: against CheXbert's reading of the reference, not the labels."""
         if not (self.has_reports and self.labeler.name.startswith(CHEXBERT)):
             return {}
         predicted, true = (
@@ -300,7 +277,7 @@ class Scorer:
         return {f"chexbert_{name}": self._for_all_studies(rows) for name, rows in counts}
 
     def _reported(self, items: Sequence[Any]) -> list[Any]:
-        """The items of the studies that have a report."""
+        """Returns the items of the studies that have a report."""
         return [item for item, has in zip(items, self._has_report, strict=True) if has]
 
     def _for_all_studies(self, rows: np.ndarray) -> np.ndarray:
@@ -310,7 +287,7 @@ class Scorer:
         return table
 
     def _compute(self, score: CustomScore, predictions: Sequence[str]) -> Values:
-        ours = self._reported(predictions)
+        ours = self._reported(self._joint(predictions))
         if score.on_tokens:
             tokens = list(map(self.protocol.candidate, ours))
             return score.compute(tokens, self._reported(self.references))
@@ -324,7 +301,7 @@ class Scorer:
     def _custom_scores(
         self, predictions: Sequence[str], sums: Mapping[str, np.ndarray], taken: frozenset[str]
     ) -> tuple[dict[str, float], dict[str, str]]:
-        """The values of the named scores and of plugins', and the label of each."""
+        """Returns the values of the named scores and of plugins', and the label of each."""
         values, labels = {}, {}
         for score in self._custom:
             own = self._pooled(score, sums) or self._compute(score, predictions)
@@ -335,26 +312,13 @@ class Scorer:
                 values[name], labels[name] = float(value), score.label_of(name)
         return values, labels
 
-    def _point_scores(
-        self, predictions: Sequence[str], tally: Tally, readings: Mapping[str, _Reading]
-    ) -> dict[str, float]:
-        uses = Counter(readings[text].tokens for text in predictions)
-        return {
-            "studies": len(predictions),
-            **{name: float(score) for name, score in self.pool(total(tally)).items()},
-            "distinct": len(uses),
-            "commonest_share": max(uses.values()) / len(predictions),
-        }
-
-    def _describe(
-        self, predictions: Sequence[str], tally: Tally, readings: Mapping[str, _Reading]
-    ) -> dict[str, Any]:
+    def _describe(self, predictions: Sequence[str], tally: Tally) -> dict[str, Any]:
         sums = total(tally)
         findings = finding_table(self.names, *(sums[name] for name in _COUNTS))
         for scores, truth in zip(findings.values(), self.truth_table.T, strict=True):
             scores["known"] = int(np.sum(~np.isnan(truth)))
         return {
-            **self._point_scores(predictions, tally, readings),
+            **self.point_scores(predictions, tally),
             "patients": int(patient_numbers(len(predictions), self.patients).max()) + 1,
             "reports": int(sums["reports"]),
             "truth": self.truth_source,

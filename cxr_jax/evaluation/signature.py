@@ -1,4 +1,4 @@
-"""What a score depends on besides the model, in a form to quote beside it."""
+"""Records what a score depends on besides the model, in a form to quote beside it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -22,7 +22,7 @@ def signature(
     truth: str = "unknown",
     labeler: Labeler | str = Rules.name,
 ) -> dict[str, Any]:
-    """`decoding` has the settings that had an effect, and `truth` is a scorer's `truth_source`."""
+    """Returns the signature. `decoding` has only the settings that had an effect."""
     name = protocol if isinstance(protocol, str) else protocol.name
     labeler = labeler if isinstance(labeler, str) else labeler.name
     split_hash = fingerprint(sorted(map(short_id, test_ids)))[:8]

@@ -1,4 +1,4 @@
-"""BLEU, ROUGE-L and CIDEr-D on tokens, equal to pycocoevalcap's (BLEU also to NLTK's)."""
+"""Computes BLEU, ROUGE-L and CIDEr-D on tokens, as pycocoevalcap does (BLEU also as NLTK)."""
 
 import functools
 import itertools
@@ -30,7 +30,7 @@ def ngrams(tokens: Tokens) -> Counter[Ngram]:
 
 
 def creditable(references: Sequence[Tokens]) -> Counter[Ngram]:
-    """How many times BLEU credits each n-gram: its count in the reference that has it most."""
+    """Returns how often BLEU credits each n-gram: its count in the reference that has it most."""
     counts = ngrams(references[0])
     for reference in references[1:]:
         counts |= ngrams(reference)
@@ -42,12 +42,12 @@ def closest_length(length: int, reference_lengths: Iterable[int]) -> int:
 
 
 def ngram_totals(length: int, nltk: bool) -> list[int]:
-    """The n-grams of each order in a text. NLTK counts one even where the text is too short."""
+    """Counts a text's n-grams of each order. NLTK counts one even if the text is too short."""
     return [max(length - order, int(nltk)) for order in range(ORDERS)]
 
 
 def bleu_counts(candidate: Tokens, references: Sequence[Tokens], nltk: bool = False) -> list[int]:
-    """One study's part of corpus BLEU: matches and totals by order, then the two lengths."""
+    """Returns one study's part of corpus BLEU: matches and totals by order, then two lengths."""
     matches = [0] * ORDERS
     for ngram, count in (ngrams(candidate) & creditable(references)).items():
         matches[len(ngram) - 1] += count
@@ -57,7 +57,7 @@ def bleu_counts(candidate: Tokens, references: Sequence[Tokens], nltk: bool = Fa
 
 
 def bleu(counts: Float[np.ndarray, "... 10"], nltk: bool = False) -> Float[np.ndarray, "... 4"]:
-    """BLEU-1 to 4, from `bleu_counts` summed over studies."""
+    """Returns BLEU-1 to 4, from `bleu_counts` summed over studies."""
     matches, totals, length, closest = np.split(counts, [ORDERS, -2, -1], axis=-1)
     weights = _PAPER_WEIGHTS if nltk else _EVEN_WEIGHTS
     tiny = 1e-9
@@ -76,7 +76,7 @@ def rouge_l(candidate: Tokens, references: Sequence[Tokens]) -> float:
 
 
 def _common_subsequence(a: Tokens, b: Tokens) -> int:
-    """The length of the longest. A row of the usual table is one integer (Hyyrö, 2004)."""
+    """Returns the length of the longest. A row of the usual table is one integer (Hyyrö, 2004)."""
     row = full = (1 << len(a)) - 1
     for places in filter(None, map(_places(tuple(a)).get, b)):
         matched = row & places
@@ -86,7 +86,7 @@ def _common_subsequence(a: Tokens, b: Tokens) -> int:
 
 @functools.lru_cache(256)  # a reference is usually wanted for several candidates in a row
 def _places(tokens: Ngram) -> dict[Hashable, int]:
-    """For each token, a bit at each place where it stands."""
+    """Returns, for each token, a bit at each place where it stands."""
     places: dict[Hashable, int] = {}
     for index, token in enumerate(tokens):
         places[token] = places.get(token, 0) | 1 << index
@@ -94,7 +94,7 @@ def _places(tokens: Ngram) -> dict[Hashable, int]:
 
 
 class Cider:
-    """CIDEr-D. An n-gram weighs more the fewer studies have it in their `references`."""
+    """Scores CIDEr-D. An n-gram weighs more the fewer studies have it in their `references`."""
 
     def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
         studies_with: Counter[Ngram] = Counter()

@@ -1,4 +1,4 @@
-"""One plain sentence on whether a model does better than it could without seeing the image."""
+"""Says in one sentence whether a model does better than it could without seeing the image."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ ASPECTS = {"bleu_4": ("wording", "BLEU-4"), "finding_f1": ("findings", "F1")}
 
 
 def beats_blind(paired: Paired, score: str) -> bool:
-    """Every blind control must be beaten, so the tests need no correction for their number."""
+    """Returns whether it beats every blind control, so their number needs no correction."""
     tests = [paired[name][score] for name in BLIND if name in paired]
     return bool(tests) and all(map(_is_win, tests))
 

@@ -1,4 +1,4 @@
-"""Each study's BLEU counts, ROUGE-L and CIDEr-D, for a whole test set at once.
+"""Computes each study's BLEU counts, ROUGE-L and CIDEr-D for a whole test set at once.
 
 The figures are those of `text_scores`, which scores one pair at a time. Here the n-grams of all
 texts are counted in sparse matrices, which is many times faster on a large set.
@@ -18,7 +18,7 @@ from cxr_jax.evaluation.text_scores import CIDER_SIGMA, ORDERS, Tokens, closest_
 def wording_counts(
     systems: Sequence[Sequence[Tokens]], references: Sequence[Sequence[Tokens]], nltk: bool
 ) -> list[dict[str, Float[np.ndarray, "studies ..."]]]:
-    """For each system's candidates. A study has one reference or several."""
+    """Returns the counts of each system's candidates. A study has one reference or several."""
     texts: dict[tuple, int] = {}  # each distinct text's row in the matrices
 
     def rows_of(some: Sequence[Tokens]) -> np.ndarray:
@@ -60,7 +60,7 @@ def wording_counts(
 
 
 def _ngram_counts(texts: Sequence[Tokens]) -> Iterator[sparse.csr_array]:
-    """For each order, how often each text has each n-gram."""
+    """Yields, for each order, how often each text has each n-gram."""
     tokens = list(itertools.chain(*texts))
     ids = {word: index for index, word in enumerate(dict.fromkeys(tokens))}
     words = np.fromiter(map(ids.__getitem__, tokens), np.int64, len(tokens))
@@ -78,7 +78,7 @@ def _ngram_counts(texts: Sequence[Tokens]) -> Iterator[sparse.csr_array]:
 
 
 def _most_by_study(counts: sparse.csr_array, sizes: np.ndarray) -> sparse.csr_array:
-    """Each n-gram's count in that reference of a study which has it most."""
+    """Returns each n-gram's count in the reference of a study that has it most."""
     first = np.cumsum(sizes) - sizes
     most = counts[first]
     for index in range(1, sizes.max()):

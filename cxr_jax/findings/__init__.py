@@ -1,1 +1,1 @@
-"""What a report asserts: finding names, the rule-based labeler, MeSH terms."""
+"""Reads what a report asserts: the names of findings, the labelers, and contradictions."""

@@ -1,4 +1,4 @@
-"""CheXbert (Smit et al., 2020) as a labeler, with its labels kept on disk."""
+"""Labels reports with CheXbert (Smit et al., 2020), and keeps its labels on disk."""
 
 import contextlib
 import functools
@@ -13,14 +13,13 @@ from cxr_jax.base.console import progress
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
 from cxr_jax.base.storage import cache_dir, file_sha256
-from cxr_jax.findings.labeler import Status
+from cxr_jax.findings.labeler import RULES_NAME, Status, label
 from cxr_jax.findings.names import NO_FINDING, SUPPORT_DEVICES
 from cxr_jax.findings.terms import known_as
 from cxr_jax.text.markup import plain_text
 
 if TYPE_CHECKING:
     from cxr_jax.findings.chexbert_network import Network
-    from cxr_jax.findings.labelers import Labeler
 
 HUB_MODEL, HUB_FILE = "StanfordAIMI/RRG_scorers", "chexbert.pth"
 BERT, TOKENIZER_FILE = "google-bert/bert-base-uncased", "tokenizer.json"
@@ -51,26 +50,26 @@ BATCH_SIZE = 16
 
 
 class CheXbert:
-    """`others` labels the findings that CheXbert has no observation for."""
+    """A labeler that leaves to the rules the findings that CheXbert has no observation for."""
 
-    def __init__(self, checkpoint: Path, others: "Labeler") -> None:
-        self._checkpoint, self._others = checkpoint, others
+    def __init__(self, checkpoint: Path) -> None:
+        self._checkpoint = checkpoint
         digest = _digest(checkpoint.resolve(), checkpoint.stat().st_mtime_ns)
-        self.name = f"chexbert-{digest[:8]}+{others.name}"
+        self.name = f"chexbert-{digest[:8]}+{RULES_NAME}"
         self._cache = cache_dir("labels") / f"chexbert-{digest[:16]}.sqlite"
         if not self._cache.exists():  # a file that has never labelled is checked before long work
             _network(checkpoint, self.name)
 
     def label(self, texts: Sequence[str], names: Sequence[str]) -> list[dict[str, Status]]:
         heads = {name: _heads_of(name) for name in names}
-        rest = self._others.label(texts, [name for name in names if not heads[name]])
+        rest = [label(text, [name for name in names if not heads[name]]) for text in texts]
         return [
             {name: _status(classes, heads[name]) if heads[name] else other[name] for name in names}
             for classes, other in zip(self.classes(texts), rest, strict=True)
         ]
 
     def classes(self, texts: Sequence[str]) -> list[bytes]:
-        """For each text, the class that each of the `HEADS` chose."""
+        """Returns, for each text, the class that each of the `HEADS` chose."""
         texts = [" ".join(plain_text(text).split()) for text in texts]
         with self._open_cache() as cache:
             known: dict[str, bytes] = {}
@@ -99,15 +98,15 @@ class CheXbert:
             ) from error
 
 
-def open_chexbert(file: str, others: "Labeler") -> CheXbert:
-    """From a local checkpoint, or from the hub's if `file` is empty."""
+def open_chexbert(file: str) -> CheXbert:
+    """Opens a local checkpoint, or the hub's if `file` is empty."""
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         raise InputError("CheXbert needs the chexbert extra: pip install 'cxr-jax[chexbert]'")
     advice = f"With a copy of its {HUB_FILE}, name the labeler as chexbert:FILE."
     checkpoint = Path(file).expanduser() if file else _download(HUB_MODEL, HUB_FILE, advice)
     if not checkpoint.is_file():
         raise InputError(f"{checkpoint}: no such file. The labeler needs CheXbert's {HUB_FILE}.")
-    return CheXbert(checkpoint, others)
+    return CheXbert(checkpoint)
 
 
 def _download(model: str, file: str, advice: str) -> Path:
@@ -120,13 +119,13 @@ def _download(model: str, file: str, advice: str) -> Path:
 
 @functools.cache
 def _digest(checkpoint: Path, modified: int) -> str:
-    """The file is large, so it is hashed again only if it has been `modified`."""
+    """Hashes the file, which is large, again only if it has been `modified`."""
     return file_sha256(checkpoint)
 
 
 @functools.lru_cache(1)
 def _network(checkpoint: Path, name: str) -> "Network":
-    """`name` has the file's hash, so that a changed file is read again."""
+    """Loads the network. `name` has the file's hash, so that a changed file is read again."""
     from cxr_jax.findings.chexbert_network import Network  # cached labels need no PyTorch
 
     advice = f"CheXbert needs its {TOKENIZER_FILE}, which may be copied into the hub's cache."
@@ -134,7 +133,7 @@ def _network(checkpoint: Path, name: str) -> "Network":
 
 
 def _key(text: str) -> bytes:
-    """The cache holds no report's text."""
+    """Hashes a text, so that the cache holds no report."""
     return hashlib.sha256(text.encode()).digest()
 
 

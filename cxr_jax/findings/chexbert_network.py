@@ -1,4 +1,4 @@
-"""CheXbert's network in PyTorch: BERT, and a linear head for each observation."""
+"""Runs CheXbert's network in PyTorch: BERT, and a linear head for each observation."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -52,7 +52,7 @@ class Network(torch.nn.Module):
 
     @torch.inference_mode()
     def classify(self, texts: Sequence[str]) -> list[list[int]]:
-        """For each text, the likeliest class of each head."""
+        """Returns, for each text, the likeliest class of each head."""
         batch = self.tokenizer.encode_batch(list(texts))
         ids = torch.tensor([text.ids for text in batch], device=self.bert.device)
         mask = torch.tensor([text.attention_mask for text in batch], device=self.bert.device)

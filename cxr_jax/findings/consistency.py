@@ -119,10 +119,10 @@ def _stance(sentence: str) -> _Stance:
     if places >= {"left", "right"}:
         places -= {"left", "right"}
     denies = {(_OPPOSITES[sign], places) for sign in asserts & _OPPOSITES.keys()}
-    for claim in located(sentence, tuple(s for s in found if s.status is Status.ABSENT)):
-        if claim.sign not in DEVICE_SIGNS | asserts:  # one tube is removed, and another stays
-            limits = places | _qualifiers(sentence, claim.start)
-            denies |= {(sign, limits) for sign in (claim.sign, *_KINDS.get(claim.sign, ()))}
+    for said in found:
+        if said.sign not in DEVICE_SIGNS | asserts:  # one tube is removed, and another stays
+            limits = places | _qualifiers(sentence, located(sentence, said)[0])
+            denies |= {(sign, limits) for sign in (said.sign, *_KINDS.get(said.sign, ()))}
     if words & _BOTH_SIDES:
         words |= {"left", "right"}
     if not words & {"diffuse", "interstitial"}:  # what is not called diffuse is focal

@@ -12,22 +12,35 @@ from cxr_jax.findings.names import GROUPS, NO_FINDING
 from cxr_jax.findings.reading import CACHED_SENTENCES, Said, located, read, read_names
 from cxr_jax.findings.scope import Status, leaves_open
 from cxr_jax.findings.sentences import split_sentences
-from cxr_jax.findings.signs import DEVICE_SIGNS, NORMAL_CHEST, SIGNS
+from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
 from cxr_jax.findings.terms import chest_part, known_as, knows
 from cxr_jax.findings.words import plain
 from cxr_jax.text.language import is_english
-from cxr_jax.text.markup import origins, plain_text
-
-__all__ = ["LABELER_VERSION", "Mention", "Status", "asserted", "knows", "label", "mentions"]
+from cxr_jax.text.markup import plain_text
 
 LABELER_VERSION = 4  # raise it when a report would be labelled differently
+RULES_NAME = f"rules-{LABELER_VERSION}"
 
 _NO_DISEASE = DEVICE_SIGNS | {"low volume"}  # a shallow breath
 _ASSERTED = (Status.PRESENT, Status.UNCERTAIN)
-_NORMAL_CHEST = re.compile(NORMAL_CHEST)
+# A report can call the chest normal without naming one sign.
+_NORMAL = (
+    r"\b(?:normal|unremarkable|negative|nad)\b"
+    r"|\b(?:no|without) (?:\w+ ){0,6}(?:acute|active|abnormalit|disease|patholog|finding|injury)"
+)
+_CHEST = r"\b(?:chest|thora|lung|pulmon|pleur|heart|cardi|mediastin|ribs?\b|cxr)"
+_ELSEWHERE = (
+    r"\b(?:brain|head|skull|abdom|bowel|pelvi|liver|kidney|knee|hip\b|ankle|foot|hand\b|wrist|elbow"
+    r"|blood|labs?\b|e[ck]g|mri|ultrasound|test\b|swab)"
+)
+_NORMAL_CHEST = re.compile(
+    r"^(?!.*(?:indeterminate|provided|available))"
+    rf"(?:(?=.*{_CHEST})(?=.*(?:{_NORMAL}|\b(?:clear|intact)\b))"
+    rf"|(?!.*{_ELSEWHERE})(?=.*(?:{_NORMAL}))|clear$)"
+)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Mention:
     """A place where a report speaks of a finding."""
 
@@ -48,19 +61,13 @@ class _Verdict:
 
 
 def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
-    """Returns every place where the report speaks of one of the findings, in reading order."""
-    if not _verdicts(text, tuple(names)):
-        return []
-    found, origin = [], origins(text)
-    for at, sentence in split_sentences(plain_text(text)):
-        told = [r for r in _readings(sentence, tuple(names)) if isinstance(r[0].status, Status)]
-        places = located(sentence, tuple(said for said, _, _ in told))
-        for claim, (_, findings, _) in zip(places, told, strict=True):
-            start, end = origin[at + claim.start], origin[at + claim.end - 1] + 1
-            found += [
-                Mention(finding=name, status=claim.status, start=start, end=end)
-                for name in findings
-            ]
+    """Returns every place where a plain report speaks of one of the findings, in reading order."""
+    found = []
+    for at, sentence in split_sentences(text) if is_english(text) else ():
+        for said, findings, _ in _readings(sentence, tuple(names)):
+            if isinstance(said.status, Status):
+                start, end = (at + place for place in located(sentence, said))
+                found += [Mention(name, said.status, start, end) for name in findings]
     return sorted(dict.fromkeys(found), key=lambda mention: (mention.start, mention.end))
 
 

@@ -1,6 +1,5 @@
-"""From a sentence to what it says of each sign, or of a finding that has no rules."""
+"""Reads what a sentence says of each sign, or of a finding that has no rules."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Iterator
@@ -39,23 +38,17 @@ _STEMS = {name: sign.stems.split() for name, sign in SIGNS.items()} | {"": NORMA
 
 
 class Said(NamedTuple):
+    """What a sentence says of one sign."""
+
     sign: str  # a key of SIGNS, or the name of a finding that has no rules
     status: Status | Silence
     start: int  # in characters of `plain(sentence)`
     end: int
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class Claim:
-    sign: str
-    status: Status
-    start: int  # in characters of the sentence
-    end: int
-
-
 @functools.lru_cache(CACHED_SENTENCES)
 def read(sentence: str) -> tuple[Said, ...]:
-    """Each sign that the sentence names."""
+    """Returns what the sentence says of each sign that it names."""
     words = plain(sentence)
     likely = frozenset[str]().union(*map(_signs_with_stem_in, words.split()))
     matches = [
@@ -73,7 +66,7 @@ def _in_doubt(said: Said) -> Said:
 
 
 def _read_field(sentence: str, words: str, found: list[Said]) -> list[Said]:
-    """In a template a finding may be only the name of a field, and then its value decides."""
+    """Lets a field's value decide, where a finding is only the name of a template's field."""
     if not found or not (field := _FIELD.match(words)) or _STILL_THERE.search(words, field.end()):
         return found
     value = [said for said in found if said.end > field.end()]
@@ -89,7 +82,7 @@ def _read_field(sentence: str, words: str, found: list[Said]) -> list[Said]:
 
 
 def _is_answered(name: Said, value: list[Said], words: str) -> bool:
-    """Not so in "Cardiomegaly: no edema" or "Pacemaker: intact"."""
+    """Returns whether the value is about the field, as it is not in "Cardiomegaly: no edema"."""
     if name.sign in DEVICE_SIGNS:
         return words[name.end - 1] == "s"  # "Lines and tubes"
     parts = {_part(said.sign) for said in value} - {"other"}
@@ -115,7 +108,7 @@ def _called_normal(words: str, found: list[Said]) -> Iterator[Said]:
 
 @functools.lru_cache(CACHED_SENTENCES)
 def read_names(sentence: str, names: tuple[str, ...]) -> tuple[Said, ...]:
-    """Each place where the sentence has the very words of one of these names."""
+    """Returns what is said at each place that has the very words of one of these names."""
     words = masked = plain(sentence)
     spans = [(name, *match.span()) for name in names for match in _pattern(name).finditer(words)]
     if not spans:
@@ -129,19 +122,18 @@ def read_names(sentence: str, names: tuple[str, ...]) -> tuple[Said, ...]:
 
 @functools.lru_cache(1024)
 def _pattern(name: str) -> re.Pattern[str]:
-    """The name's words, in the singular or the plural."""
+    """Matches the name's words, in the singular or the plural."""
     words = plain(term(name))
     stem = re.escape(re.sub(r"(?<=\w{3})(?:ies|y|(?<![su])s)$", "", words)).replace(r"\ ", " ?")
     return re.compile(rf"(?<!\S){stem}(?:e?s|ies|y)?(?!\S)" if words else "(?!)")
 
 
-def located(sentence: str, found: tuple[Said, ...]) -> tuple[Claim, ...]:
-    """What is asserted, doubted or denied, at its place in the sentence as it was written."""
-    if not found:
-        return ()
-    word_at = [word for word in WORD.finditer(sentence) for _ in f"{spelt_out(word[0])} "]
-    return tuple(
-        Claim(sign=sign, status=status, start=word_at[start].start(), end=word_at[end - 1].end())
-        for sign, status, start, end in found
-        if isinstance(status, Status)
-    )
+def located(sentence: str, said: Said) -> tuple[int, int]:
+    """Returns where a statement starts and ends in the sentence as it was written."""
+    word_at = _word_at(sentence)
+    return word_at[said.start].start(), word_at[said.end - 1].end()
+
+
+@functools.lru_cache(1)
+def _word_at(sentence: str) -> list[re.Match[str]]:
+    return [word for word in WORD.finditer(sentence) for _ in f"{spelt_out(word[0])} "]

@@ -1,4 +1,4 @@
-"""A setting with one value for all findings, a value for each, or both: `effusion=0.8,0.5`."""
+"""Parses a setting with a value for each finding, for all, or both: `effusion=0.8,0.5`."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from cxr_jax.findings.names import own_name
 
 
 def for_each_finding(setting: str, value: float | str, names: Sequence[str]) -> dict[str, float]:
-    """Only those that the value covers. Each lies between 0 and 1."""
+    """Returns the value, between 0 and 1, of each finding that the setting covers."""
     spellings, own, others = {own_name(name): name for name in names}, {}, {}
     for name, share in parse_shares(setting, value).items():
         if not name:
@@ -23,7 +23,7 @@ def for_each_finding(setting: str, value: float | str, names: Sequence[str]) -> 
 
 
 def parse_shares(setting: str, value: float | str) -> dict[str, float]:
-    """By the finding's name as given, which is empty for the value of all others."""
+    """Returns the values by the names as given. The value for all others has the empty name."""
     shares = {}
     for item in str(value).split(","):
         name, _, number = (part.strip() for part in item.replace(":", "=").rpartition("="))

@@ -62,7 +62,7 @@ _ACRONYM = re.compile(r"[ \t]*[A-Z]+\b")
 
 @functools.lru_cache(8192)  # a scorer asks about each report several times
 def split_sentences(text: str) -> tuple[tuple[int, str], ...]:
-    """Each sentence, with its full stop, and where it starts."""
+    """Returns where each sentence starts, and its text with its full stop."""
     sentences, start = [], 0
     for at in [*(mark.start() for mark in _MARK.finditer(text)), len(text)]:
         if (end := _end(text, start, at)) is None:
@@ -75,7 +75,7 @@ def split_sentences(text: str) -> tuple[tuple[int, str], ...]:
 
 
 def _end(text: str, start: int, at: int) -> int | None:
-    """Where the sentence from `start` ends, if the mark `at` ends it."""
+    """Returns where the sentence from `start` ends, if the mark `at` ends it."""
     match text[at : at + 1]:
         case ".":
             ends = _is_full_stop(text, at)
@@ -123,7 +123,7 @@ def _in_open_list(text: str, start: int, at: int) -> bool:
 
 
 def _ends_item(text: str, start: int, at: int) -> bool:
-    """Whether a line break ends a list's item, rather than wrapping a sentence."""
+    """Returns whether a line break ends a list's item, rather than wrapping a sentence."""
     line = text[max(start, at - 100) : at].rpartition("\n")[2].rstrip()
     tail, after = line[-24:], at + 1
     if not line or _in_open_list(text, start, after):

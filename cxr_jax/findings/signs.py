@@ -1,4 +1,4 @@
-"""What radiologists call things.
+"""Lists the signs that the labeler reads, with the words that radiologists use for each.
 
 A sign is finer than a finding: "no consolidation" and "a streaky opacity" speak of one finding
 group, and do not contradict each other.
@@ -8,13 +8,14 @@ stems need no word boundary, since `r2gen` cleaning turns "scar/atelectasis" int
 gap is bounded, so matching takes time in proportion to the text.
 """
 
-import dataclasses
+from typing import NamedTuple
 
 from cxr_jax.findings.names import SUPPORT_DEVICES
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Sign:
+class Sign(NamedTuple):
+    """The patterns that name one sign, and the findings that it counts for."""
+
     findings: tuple[str, ...]  # those that it counts for
     stems: str  # `abnormal` is tried only on a sentence that has one of these within a word
     abnormal: str  # names the sign; negation and doubt are read at the match's last word
@@ -23,7 +24,7 @@ class Sign:
 
 
 def _gap(words: int, *stops: str) -> str:
-    """Up to so many words between a subject and what is said of it, none of them in `stops`."""
+    """Matches up to so many words between a subject and its predicate, none of them in `stops`."""
     stop = "|".join(("but|however|while|although|which|there|;", *stops))
     return rf"(?: (?!(?:{stop}) )\S+){{0,{words}}}? "
 
@@ -88,9 +89,9 @@ def _stable(organ: str) -> str:
 
 SIGNS = {
     "cardiomegaly": Sign(
-        findings=("cardiomegaly", "Cardiomegaly"),
-        stems="megaly heart cardi",
-        abnormal=rf"cardio ?megaly|\b{_HEART}{_gap(7, _NORMAL, 'with', _ORGAN)}"
+        ("cardiomegaly", "Cardiomegaly"),
+        "megaly heart cardi",
+        rf"cardio ?megaly|\b{_HEART}{_gap(7, _NORMAL, 'with', _ORGAN)}"
         r"(?:(?:is|are|remains?|appears?|may be) (?:\w+ly )?enlarged"
         r"|(?:enlarge(?:d|ment)|large|borderline|increased in size)\b"
         rf"(?! (?:{_ORGAN}|right|left|bilateral|hiatal|body)\b))"
@@ -106,63 +107,53 @@ SIGNS = {
     ),
     # CheXpert defines "stable", which may be normal or not, as uncertain. The group does not.
     "stable heart": Sign(
-        findings=("Cardiomegaly",),
-        stems="heart cardiac",
-        abnormal=_stable(r"(?:heart(?! failure)|cardiac (?:silhouette|size|contours?|shadow))"),
+        ("Cardiomegaly",),
+        "heart cardiac",
+        _stable(r"(?:heart(?! failure)|cardiac (?:silhouette|size|contours?|shadow))"),
         ambiguous=True,
     ),
     "stable mediastinum": Sign(
-        findings=("Enlarged Cardiomediastinum",),
-        stems="mediastin",
-        abnormal=_stable(
-            rf"{_MEDIASTINUM}(?= (?:{_CONTOUR}|is|are|appears?|remains?|{_SAME})\b|$)"
-        ),
+        ("Enlarged Cardiomediastinum",),
+        "mediastin",
+        _stable(rf"{_MEDIASTINUM}(?= (?:{_CONTOUR}|is|are|appears?|remains?|{_SAME})\b|$)"),
         ambiguous=True,
     ),
     "wide mediastinum": Sign(
-        findings=("Enlarged Cardiomediastinum",),
-        stems="mediastin",
-        abnormal=_either_order(_MEDIASTINUM, _WIDE, 4, _ORGAN, "heart|cardiac")
-        + r"(?! (?:lymph|node|fat))",
+        ("Enlarged Cardiomediastinum",),
+        "mediastin",
+        _either_order(_MEDIASTINUM, _WIDE, 4, _ORGAN, "heart|cardiac") + r"(?! (?:lymph|node|fat))",
         normal=rf"\b{_MEDIASTINUM}{_gap(7, _NOT_NORMAL)}{_NORMAL}|\b{_NORMAL} {_MEDIASTINUM}",
     ),
     "opacity": Sign(
-        findings=("opacity", "Lung Opacity"),
-        stems="opaci haz glass shadow white densit",
-        abnormal=r"(?<!space )(?<!alveolar )(?<!radio)opaci\w+|\bhaziness|\bground ?glass"
+        ("opacity", "Lung Opacity"),
+        "opaci haz glass shadow white densit",
+        r"(?<!space )(?<!alveolar )(?<!radio)opaci\w+|\bhaziness|\bground ?glass"
         r"|\bshadowing|\bwhite ?out|\b(?:patchy|hazy|ill defined) (?:\w+ ){0,3}shadows?\b"
         r"|\b(?:patchy|streaky|hazy) (?:\w+ ){0,3}densit\w+",
         normal=_CLEAR,
     ),
     "airspace disease": Sign(
-        findings=("opacity", "Lung Opacity"),
-        stems="space alveolar infiltrat",
-        abnormal=r"(?<!clear )(?:air ?space|alveolar) (?:disease|opaci\w+|process\w*|change)"
+        ("opacity", "Lung Opacity"),
+        "space alveolar infiltrat",
+        r"(?<!clear )(?:air ?space|alveolar) (?:disease|opaci\w+|process\w*|change)"
         r"|infiltrat\w+",
         normal=_CLEAR,
     ),
     "consolidation": Sign(
-        findings=("opacity", "Consolidation"),
-        stems="consolidat",
-        abnormal=r"consolidat\w+",
-        normal=_CLEAR,
+        ("opacity", "Consolidation"), "consolidat", r"consolidat\w+", normal=_CLEAR
     ),
-    "pneumonia": Sign(
-        findings=("opacity", "Pneumonia"), stems="pneumonia", abnormal=r"pneumonias?", normal=_CLEAR
-    ),
-    "infection": Sign(
-        findings=("Pneumonia",), stems="infecti", abnormal=r"(?<!granulomatous )\binfecti\w+"
-    ),
+    "pneumonia": Sign(("opacity", "Pneumonia"), "pneumonia", r"pneumonias?", normal=_CLEAR),
+    "infection": Sign(("Pneumonia",), "infecti", r"(?<!granulomatous )\binfecti\w+"),
     "markings": Sign(
-        findings=("Lung Opacity",),
-        stems="scar reticul interstitial",
-        abnormal=r"(?<!pleural )\bscar(?:s|ring)?\b|\breticul\w+"
+        ("Lung Opacity",),
+        "scar reticul interstitial",
+        r"(?<!pleural )\bscar(?:s|ring)?\b|\breticul\w+"
         r"|\binterstitial (?:\w+ )?(?:markings|pattern|disease|abnormalit\w+|prominence)",
     ),
     "atelectasis": Sign(
-        findings=("atelectasis", "Atelectasis"),
-        stems="atelecta collapse",
-        abnormal=r"atelecta\w+|\b(?:lobe|lobar|lung|lingular?"
+        ("atelectasis", "Atelectasis"),
+        "atelecta collapse",
+        r"atelecta\w+|\b(?:lobe|lobar|lung|lingular?"
         r"|(?:bi)?bas(?:il)?a[rl]|(?:sub)?segmental)"
         r" collapse|\bcollapse (?:and |or )?consolidation|\bconsolidation (?:and |or )?collapse"
         r"|\bcollapsed? (?:\w+ ){0,4}(?:lobes?|lung|lingula)\b"
@@ -170,116 +161,107 @@ SIGNS = {
         normal=_CLEAR,
     ),
     "effusion": Sign(
-        findings=("effusion", "Pleural Effusion"),
-        stems="effusion fluid collection hydro hemo",
-        abnormal=r"(?<!pericardial )(?<!joint )(?<!suprapatellar )(?<!shoulder )(?<!humeral )"
+        ("effusion", "Pleural Effusion"),
+        "effusion fluid collection hydro hemo",
+        r"(?<!pericardial )(?<!joint )(?<!suprapatellar )(?<!shoulder )(?<!humeral )"
         r"(?<!knee )effusions?|pleural (?:fluid|collection|(?:and|or) pericardial effusions?)"
         r"|(?:hydro|hemo)(?:pneumo)?thorax|\bfluid (?:in|within) (?:\w+ ){0,3}(?:fissure|pleural)",
         normal=r"\b(?:pleural spaces?|costophrenic \w+) (?:(?:is|are|appear) )?(?:clear|sharp)",
     ),
     "edema": Sign(
-        findings=("edema", "Edema"),
-        stems="edema failure overload",
-        abnormal=r"(?<!tissue )(?<!laryngeal )(?<!lymph)(?<!lympho)(?<!wall )"
+        ("edema", "Edema"),
+        "edema failure overload",
+        r"(?<!tissue )(?<!laryngeal )(?<!lymph)(?<!lympho)(?<!wall )"
         r"(?<!subcutaneous )(?<!cerebral )(?<!peripheral )edema"
         r"|(?:heart|cardiac|ventricular) failure"
         r"|(?:fluid|volume) overload",
         normal=_CLEAR,
     ),
     "congestion": Sign(
-        findings=("edema", "Edema"),
-        stems="congest engorge cephali diversion vascula venous vessels",
-        abnormal=r"(?:congest(?:ion|ed)|engorge(?:d|ment))(?! (?:\w+ )?within)|cephali[sz]ation"
+        ("edema", "Edema"),
+        "congest engorge cephali diversion vascula venous vessels",
+        r"(?:congest(?:ion|ed)|engorge(?:d|ment))(?! (?:\w+ )?within)|cephali[sz]ation"
         r"|upper (?:lobe|zone) (?:\w+ ){0,2}diversion"
         r"|vascular redistribution|venous hypertension|elevated (?:\w+ )?venous pressure|"
         + _either_order(_VESSELS, _ENGORGED, 4, r"lungs?|opaci\w+|interstitial|aort\w+")
         + r"(?! (?:interstitial|calcif|crowding))",
     ),
     "emphysema": Sign(
-        findings=("emphysema",),
-        stems="emphysem copd obstructive",
-        abnormal=r"(?<!subcutaneous )(?<!tissue )(?<!wall )(?<!mediastinal )(?<!surgical )"
+        ("emphysema",),
+        "emphysem copd obstructive",
+        r"(?<!subcutaneous )(?<!tissue )(?<!wall )(?<!mediastinal )(?<!surgical )"
         r"emphysem\w+|\bcopd\b"
         r"|\bobstructive (?:lung|pulmonary|airways?) disease|\bchronic obstructive",
     ),
     "hyperinflation": Sign(
-        findings=("emphysema",),
-        stems="hyper over volume",
-        abnormal=rf"(?:hyper|over) ?(?:{_INFLATED}|disten\w+)"
+        ("emphysema",),
+        "hyper over volume",
+        rf"(?:hyper|over) ?(?:{_INFLATED}|disten\w+)"
         r"|\b(?:large|increased|high) lung volumes?"
         r"|\blung volumes? (?:is|are|remains?) (?:\w+ly )?(?:large|increased|high)\b",
         normal=_NORMAL_VOLUME,
     ),
     "low volume": Sign(
-        findings=("low_volume",),
-        stems="volume inspirat hypo under",
-        abnormal=rf"\b{_LOW} (?:(?:lung|inspiratory) volumes?|volumes?\b(?! loss)|inspirat\w+)"
+        ("low_volume",),
+        "volume inspirat hypo under",
+        rf"\b{_LOW} (?:(?:lung|inspiratory) volumes?|volumes?\b(?! loss)|inspirat\w+)"
         rf"|\bsmall lung volumes|(?:hypo|under) ?(?:{_INFLATED}|ventilat\w+)"
         rf"|\b(?:lung volumes?|volumes){_gap(5, _NORMAL, _JOIN)}{_LOW}\b(?! (?:normal|lobe|lung))",
         normal=rf"{_NORMAL_VOLUME}|\b(?:well|adequately) (?:inflated|expanded)",
     ),
     "nodule": Sign(
-        findings=("nodule", "Lung Lesion"),
-        stems="nodule",
-        abnormal=rf"(?<!thyroid ){_NOT_CALCIFIED}\b(?:micro)?nodules?",
+        ("nodule", "Lung Lesion"), "nodule", rf"(?<!thyroid ){_NOT_CALCIFIED}\b(?:micro)?nodules?"
     ),
     # Like a granuloma, it is healed, and CheXpert does not count it as a lesion.
-    "calcified nodule": Sign(
-        findings=("nodule",), stems="nodule", abnormal=r"(?<!non )\bcalcified (?:micro)?nodules?"
-    ),
+    "calcified nodule": Sign(("nodule",), "nodule", r"(?<!non )\bcalcified (?:micro)?nodules?"),
     "mass": Sign(
-        findings=("nodule", "Lung Lesion", "mass"),
-        stems="mass",
-        abnormal=r"(?<!thyroid )(?<!body )(?<!neck )(?<!bone )(?<!muscle )(?<!abdominal )"
+        ("nodule", "Lung Lesion", "mass"),
+        "mass",
+        r"(?<!thyroid )(?<!body )(?<!neck )(?<!bone )(?<!muscle )(?<!abdominal )"
         r"\bmass(?:es|like)?\b(?! effect)",
     ),
     "lesion": Sign(
-        findings=("Lung Lesion",),
-        stems="tumo neoplasm carcinoma metasta lesion nodular",
-        abnormal=r"\b(?<!bone )(?<!bony )(?<!osseous )(?<!rib )(?<!lytic )(?<!sclerotic )"
+        ("Lung Lesion",),
+        "tumo neoplasm carcinoma metasta lesion nodular",
+        r"\b(?<!bone )(?<!bony )(?<!osseous )(?<!rib )(?<!lytic )(?<!sclerotic )"
         r"(?:tumou?r|neoplasm|carcinoma|metasta\w+)"
         r"|\b(?:cavitary|cavitating|coin|spiculated|lung|pulmonary) lesion"
         r"|\bnodular (?:\w+ ){0,3}(?:opaci|densit)\w+",
     ),
     "granuloma": Sign(
-        findings=("nodule",),
-        stems="granulom calcifi",
-        abnormal=rf"granulom\w+|(?<!non )\bcalcifi\w+{_gap(5, _AORTA, 'vascular|with')}{_NODE}"
+        ("nodule",),
+        "granulom calcifi",
+        rf"granulom\w+|(?<!non )\bcalcifi\w+{_gap(5, _AORTA, 'vascular|with')}{_NODE}"
         rf"|\b{_NODE}{_gap(2, _JOIN, _AORTA, 'vascular')}calcifi\w+(?! (?:aort|thoracic))",
     ),
     "degeneration": Sign(
-        findings=("degenerative",),
-        stems="degenerat spondyl ophyt djd spur",
-        abnormal=r"degenerat\w+|spondyl(?:osis|otic)|(?:oste|syndesm)ophyt\w+|\bdjd\b"
+        ("degenerative",),
+        "degenerat spondyl ophyt djd spur",
+        r"degenerat\w+|spondyl(?:osis|otic)|(?:oste|syndesm)ophyt\w+|\bdjd\b"
         r"|\bspur(?:s|ring)?\b",
     ),
     "tortuous aorta": Sign(
-        findings=("aorta",),
-        stems="aort tortuos",
-        abnormal=rf"\b{_AORTA}{_gap(6, _NORMAL)}{_TORTUOUS}|\b{_TORTUOUS}{_gap(6)}{_AORTA}"
+        ("aorta",),
+        "aort tortuos",
+        rf"\b{_AORTA}{_gap(6, _NORMAL)}{_TORTUOUS}|\b{_TORTUOUS}{_gap(6)}{_AORTA}"
         r"|tortuosity",
         normal=_NORMAL_AORTA,
     ),
     "dilated aorta": Sign(
-        findings=("aorta",),
-        stems="aort",
-        abnormal=_either_order(
+        ("aorta",),
+        "aort",
+        _either_order(
             rf"(?<!enlarged the ){_AORTA}", _DILATED, 4, _JOIN, "heart|cardiac|pulmonary"
         ),
         normal=_NORMAL_AORTA,
     ),
-    "atherosclerosis": Sign(
-        findings=("aorta",),
-        stems="athero",
-        abnormal=r"athero(?:sclero|mat)\w+",
-        normal=_NORMAL_AORTA,
-    ),
+    "atherosclerosis": Sign(("aorta",), "athero", r"athero(?:sclero|mat)\w+", normal=_NORMAL_AORTA),
     "device": Sign(
-        findings=("device", SUPPORT_DEVICES),
-        stems="cath pac defibrillator stimulator trach port tub picc icd device ett ng cv"
+        ("device", SUPPORT_DEVICES),
+        "cath pac defibrillator stimulator trach port tub picc icd device ett ng cv"
         " iabp lvad drain hoff swan pigtail generator lead electrode occluder og ppm icc"
         " hickman line tip pump valve",
-        abnormal=r"catheter|pacemaker|defibrillator|stimulator|tracheostomy|\bport ?a ?cath"
+        r"catheter|pacemaker|defibrillator|stimulator|tracheostomy|\bport ?a ?cath"
         r"|\b(?:tubes?|tubing|picc|pacer|a?icd|device"
         r"|devices(?! (?:: )?(?:there|no conclusion))"
         r"|(?:medi)?port|ett|ngt|cvc|iabp"
@@ -291,65 +273,63 @@ SIGNS = {
         r"|\bvalve (?:replacement|prosthesis)|\b(?:prosthetic|artificial) (?:\w+ )?valve",
     ),
     "chest tube": Sign(
-        findings=("chest_tube",),
-        stems="tube drain catheter pigtail icc",
-        abnormal=r"\b(?:chest|pleural|intercostal|thoracostomy|thoracotomy|pleurx)"
+        ("chest_tube",),
+        "tube drain catheter pigtail icc",
+        r"\b(?:chest|pleural|intercostal|thoracostomy|thoracotomy|pleurx)"
         r" (?:(?:pigtail|drainage) )?(?:tubes?|drains?|catheters?)\b|\bpigtail|\bicc\b",
     ),
     "endotracheal tube": Sign(
-        findings=("endotracheal_tube",),
-        stems="tub ett",
-        abnormal=r"\b(?:endotracheal|et)(?: (?:and|,) \w+)? tubes?\b|\bett\b|(?<!ex)\bintubated",
+        ("endotracheal_tube",),
+        "tub ett",
+        r"\b(?:endotracheal|et)(?: (?:and|,) \w+)? tubes?\b|\bett\b|(?<!ex)\bintubated",
     ),
     "enteric tube": Sign(
-        findings=("enteric_tube",),
-        stems="tube gt hoff",
-        abnormal=r"\b(?:\w*enteric|\w*gastric|feeding|ng|og)(?: (?:and|,) \w+)? tubes?\b"
+        ("enteric_tube",),
+        "tube gt hoff",
+        r"\b(?:\w*enteric|\w*gastric|feeding|ng|og)(?: (?:and|,) \w+)? tubes?\b"
         r"|\b(?:ngt|ogt|dobb?hoff)\b",
     ),
     "central line": Sign(
-        findings=("central_line",),
-        stems="line cath picc cv port hickman swan",
-        abnormal=r"\b(?:central|venous|jugular|[rl]?ij|subclavian|dialysis|cvp)"
+        ("central_line",),
+        "line cath picc cv port hickman swan",
+        r"\b(?:central|venous|jugular|[rl]?ij|subclavian|dialysis|cvp)"
         r" (?:lines?|catheters?)\b|\bport ?a ?cath"
         r"|\b(?:picc|cvc|cvl|(?:medi)?port|hickman|vascath|permcath|swan ganz)\b",
     ),
     "pacemaker": Sign(
-        findings=("pacemaker",),
-        stems="pac defibrillator icd ppm",
-        abnormal=r"pacemaker|defibrillator|\b(?:pacer|a?icd|ppm|pacing (?:device|lead|system))",
+        ("pacemaker",),
+        "pac defibrillator icd ppm",
+        r"pacemaker|defibrillator|\b(?:pacer|a?icd|ppm|pacing (?:device|lead|system))",
     ),
     "hardware": Sign(
-        findings=("device",),
-        stems="clip staple anchor prosthe stent occluder lead",
-        abnormal=r"(?<!breast )\b(?:clips?|staples?|anchors?|prosthe(?:tic"
+        ("device",),
+        "clip staple anchor prosthe stent occluder lead",
+        r"(?<!breast )\b(?:clips?|staples?|anchors?|prosthe(?:tic"
         r"|s[ie]s)|stents?|occluder)\b"
         r"|\b(?:monitor(?:ing)?|e[kc]g) leads",
     ),
-    "pneumothorax": Sign(
-        findings=("pneumothorax", "Pneumothorax"), stems="thora", abnormal=r"pneumo ?thora\w+"
-    ),
+    "pneumothorax": Sign(("pneumothorax", "Pneumothorax"), "thora", r"pneumo ?thora\w+"),
     "fracture": Sign(
-        findings=("fracture", "Fracture"),
-        stems="fractur #",
-        abnormal=r"(?<!wire )(?<!lead )fractur\w+\b"
+        ("fracture", "Fracture"),
+        "fractur #",
+        r"(?<!wire )(?<!lead )fractur\w+\b"
         r"(?! (?:of )?(?:the )?(?:stern\w+ )?(?:wire|lead))"
         r"|\b(?:ribs?|clavic\w+) #(?! \d)"
         r"|# (?:of )?(?:the )?(?:left|right) (?:\w+ )?(?:rib|clavic)",
     ),
     "pleural thickening": Sign(
-        findings=("pleural_thickening", "Pleural Other"),
-        stems="pleur fibrothorax apical fissural",
-        abnormal=r"\bpleur\w+ (?:\w+ ){0,2}(?:thicken|scar|plaque|calcifi)\w*|fibrothorax"
+        ("pleural_thickening", "Pleural Other"),
+        "pleur fibrothorax apical fissural",
+        r"\bpleur\w+ (?:\w+ ){0,2}(?:thicken|scar|plaque|calcifi)\w*|fibrothorax"
         r"|\bfissural thickening|\bapical (?:cap(?:ping)?|thickening)\b",
     ),
     # No finding has these, but a report that asserts one is not `No Finding`.
     "other abnormality": Sign(
-        findings=(),
-        stems="scolio kypho curvature hernia eventrat elevat blunt deformit arthrit adenopath"
+        (),
+        "scolio kypho curvature hernia eventrat elevat blunt deformit arthrit adenopath"
         " fibro bronchiect osteop pneumo emphysema free foreign lucen densit cavit bull tubercul"
         " calcif sarcoid dislocat shift deviat pericardial loss lesion",
-        abnormal=r"scolio\w+|kypho\w+|(?:dextro|levo) ?curvature|hernia|eventration|blunt\w+"
+        r"scolio\w+|kypho\w+|(?:dextro|levo) ?curvature|hernia|eventration|blunt\w+"
         r"|\belevat\w+ (?:\w+ ){0,4}\w*diaphragm|diaphragm (?:\w+ ){0,2}elevat\w+|deformit\w+"
         r"|arthriti\w+|adenopathy|(?<!non)(?<!non )calcifi\w+|fibro(?:sis|tic)|bronchiecta\w+"
         r"|osteop[eo]\w+|pneumo(?:peritoneum|mediastinum|nitis)|emphysema"
@@ -359,22 +339,6 @@ SIGNS = {
         r"|pericardial effusion|\blesions?\b",
     ),
 }
-
-# A report can call the chest normal without naming one sign.
-_NO_DISEASE = (
-    r"\b(?:normal|unremarkable|negative|nad)\b"
-    r"|\b(?:no|without) (?:\w+ ){0,6}(?:acute|active|abnormalit|disease|patholog|finding|injury)"
-)
-_CHEST = r"\b(?:chest|thora|lung|pulmon|pleur|heart|cardi|mediastin|ribs?\b|cxr)"
-_ELSEWHERE = (
-    r"\b(?:brain|head|skull|abdom|bowel|pelvi|liver|kidney|knee|hip\b|ankle|foot|hand\b|wrist|elbow"
-    r"|blood|labs?\b|e[ck]g|mri|ultrasound|test\b|swab)"
-)
-NORMAL_CHEST = (
-    r"^(?!.*(?:indeterminate|provided|available))"
-    rf"(?:(?=.*{_CHEST})(?=.*(?:{_NO_DISEASE}|\b(?:clear|intact)\b))"
-    rf"|(?!.*{_ELSEWHERE})(?=.*(?:{_NO_DISEASE}))|clear$)"
-)
 
 VAGUE_SIGNS = frozenset({"stable heart", "stable mediastinum", "other abnormality"})
 DEVICE_SIGNS = frozenset(

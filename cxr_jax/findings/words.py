@@ -1,4 +1,4 @@
-"""A sentence as patterns see it: lower-case words and a few marks, with short forms spelt out."""
+"""Prepares a sentence for the patterns: lower-case words and marks, with short forms spelt out."""
 
 import functools
 import re
@@ -79,4 +79,5 @@ def spelt_out(word: str) -> str:
 
 @functools.lru_cache(2**14)
 def plain(sentence: str) -> str:
+    """Returns the sentence's words and marks, spelt out and joined by single spaces."""
     return " ".join(map(spelt_out, WORD.findall(sentence)))

@@ -1,1 +1,1 @@
-"""Protocols and vocabulary: from reports to tokens and back."""
+"""Handles reports as text: their sections, markup, identifiers, tokens and vocabulary."""

@@ -1,4 +1,4 @@
-"""The text of `data.section=both`, which reads "Findings: ... Impression: ...", and its parts."""
+"""Joins and splits the text of `data.section=both`: "Findings: ... Impression: ..."."""
 
 import re
 
@@ -10,7 +10,7 @@ _BARE = re.compile(r"\s*findings(?!\S)"), re.compile(r"(?:^|(?<=\. ))impression(
 
 
 def with_headings(findings: str, impression: str) -> str:
-    """A section that is empty has no heading."""
+    """Returns both sections under their headings. An empty section has none."""
     findings, impression = _ended(findings, impression)
     if not any(map(str.isalpha, findings + impression)):  # a heading is not to pass for text
         return f"{findings} {impression}".strip()
@@ -19,11 +19,12 @@ def with_headings(findings: str, impression: str) -> str:
 
 
 def is_headed(text: str) -> bool:
+    """Returns whether the text is as `with_headings` writes it."""
     return text.startswith(("Findings: ", "Impression: "))
 
 
 def split_headed(text: str, bare: bool = False) -> tuple[str, str]:
-    """The findings and the impression. Text under no heading is findings.
+    """Returns the findings and the impression. Text under no heading is findings.
 
     With `bare`, a heading may lack its colon, as a decoder of the r2gen protocol writes it.
     """
@@ -36,11 +37,12 @@ def split_headed(text: str, bare: bool = False) -> tuple[str, str]:
 
 
 def without_headings(text: str, bare: bool = False) -> str:
+    """Returns both sections as one text with no headings."""
     return " ".join(_ended(*split_headed(text, bare))).strip()
 
 
 def _ended(findings: str, impression: str) -> tuple[str, str]:
-    """So that the findings' last sentence does not run on into the impression."""
+    """Ends the findings with a full stop, so that they do not run on into the impression."""
     findings, impression = findings.strip(), impression.strip()
     runs_on = findings and impression and not findings.endswith((".", "!", "?"))
     return findings + "." * bool(runs_on), impression

@@ -7,54 +7,50 @@ from collections.abc import Callable
 
 from cxr_jax.base.errors import InputError
 
-_Rule = tuple[re.Pattern[str], Callable[[re.Match[str]], str]]
-
-
-def _rule(pattern: str, to: str | Callable[[re.Match[str]], str]) -> _Rule:
-    return re.compile(pattern, re.MULTILINE), to if callable(to) else lambda m: m.expand(to)
+_Rules = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]  # patterns, and replacements
 
 
 def _tags(names: str) -> str:
     return rf"(?i:</?(?:{names})(?:\s[^<>]{{0,500}})?/?>)"
 
 
-_RTF = (
-    _rule(r"\r?\n", ""),
-    _rule(r"\{\\(?:\*|fonttbl|colortbl|stylesheet|info)(?:[^{}]|\{[^{}]{0,500}\}){0,5000}\}", ""),
-    _rule(r"\\(?:par|line|row)\b ?", "\n"),
-    _rule(r"\\(?:tab|cell)\b ?", "\t"),
-    _rule(r"\\'([0-9a-f]{2})", lambda m: bytes.fromhex(m[1]).decode("cp1252", "replace")),
-    _rule(r"\\[a-z]+-?\d* ?|[{}]", ""),
+_RTF: _Rules = (
+    (r"\r?\n", ""),
+    (r"\{\\(?:\*|fonttbl|colortbl|stylesheet|info)(?:[^{}]|\{[^{}]{0,500}\}){0,5000}\}", ""),
+    (r"\\(?:par|line|row)\b ?", "\n"),
+    (r"\\(?:tab|cell)\b ?", "\t"),
+    (r"\\'([0-9a-f]{2})", lambda m: bytes.fromhex(m[1]).decode("cp1252", "replace")),
+    (r"\\[a-z]+-?\d* ?|[{}]", ""),
 )
-_RULES = (
+_RULES: _Rules = (
     # Line breaks as HL7, Excel and JSON write them. In "~5 mm" the tilde means "about".
-    _rule(r"\\\.(?:br|sp)\\|(?:\\X0[AD]\\|\\X0D0A\\)+|_x000[DA]_\n?|\\{1,2}r?\\{0,2}n|\\r", "\n"),
-    _rule(r"(?<=[^\s(\[=<>-])~|~(?! ?[\d_.])", "\n"),
-    _rule(r"\\[FRSTE]\\|\\[HN]\\", " "),
-    _rule(r"\\t", "\t"),
-    _rule(r"(?<=[a-z.])\^(?=[A-Z])", "\n"),
+    (r"\\\.(?:br|sp)\\|(?:\\X0[AD]\\|\\X0D0A\\)+|_x000[DA]_\n?|\\{1,2}r?\\{0,2}n|\\r", "\n"),
+    (r"(?<=[^\s(\[=<>-])~|~(?! ?[\d_.])", "\n"),
+    (r"\\[FRSTE]\\|\\[HN]\\", " "),
+    (r"\\t", "\t"),
+    (r"(?<=[a-z.])\^(?=[A-Z])", "\n"),
     # A list of sentences, as Python or JSON prints it.
-    _rule(r"""\A\[['"].*['"]\]\Z""", lambda m: re.sub(r"""['"], ?['"]""", "\n\n", m[0][2:-2])),
+    (r"""\A\[['"].*['"]\]\Z""", lambda m: re.sub(r"""['"], ?['"]""", "\n\n", m[0][2:-2])),
     # HTML. Only tags that it has are taken, so that <unk> and "<5 mm" stay.
-    _rule(r"&(?:amp;)?(#?\w{2,8};)", lambda m: html.unescape(f"&{m[1]}")),
-    _rule(r"(?is:<(style|script|head)\b[^<>]{0,200}>.{0,5000}?</\1>)|<![^<>]{0,500}>", ""),
-    _rule(r"(?i::?</(?:t[dh]|dt)>\s{0,40}<(?:t[dh]|dd)\b[^<>]{0,200}>)", ": "),
-    _rule(r"(?i::?</h[1-6]>)(?:\s|" + _tags("p|div") + ")*", ":\n"),
-    _rule(_tags("br"), "\n"),
-    _rule(r"(?<=:)(?:</p>)?\s{0,40}" + _tags("[uo]l") + r"\s{0,40}" + _tags("li"), "\n- "),
-    _rule(r"(?i:</li>)\s{0,40}" + _tags("li"), "\n- "),
-    _rule(_tags("p|div|li|[uod]l|d[td]|h[1-6r]|t[rdh]|table|t(?:head|body)|html|body"), "\n\n"),
-    _rule(_tags("[abiu]|em|strong|span|font|su[bp]|small|mark|pre|code|section|o:p"), ""),
+    (r"&(?:amp;)?(#?\w{2,8};)", lambda m: html.unescape(f"&{m[1]}")),
+    (r"(?is:<(style|script|head)\b[^<>]{0,200}>.{0,5000}?</\1>)|<![^<>]{0,500}>", ""),
+    (r"(?i::?</(?:t[dh]|dt)>\s{0,40}<(?:t[dh]|dd)\b[^<>]{0,200}>)", ": "),
+    (r"(?i::?</h[1-6]>)(?:\s|" + _tags("p|div") + ")*", ":\n"),
+    (_tags("br"), "\n"),
+    (r"(?<=:)(?:</p>)?\s{0,40}" + _tags("[uo]l") + r"\s{0,40}" + _tags("li"), "\n- "),
+    (r"(?i:</li>)\s{0,40}" + _tags("li"), "\n- "),
+    (_tags("p|div|li|[uod]l|d[td]|h[1-6r]|t[rdh]|table|t(?:head|body)|html|body"), "\n\n"),
+    (_tags("[abiu]|em|strong|span|font|su[bp]|small|mark|pre|code|section|o:p"), ""),
     # Markdown. A heading or a row's first cell becomes a field's name.
-    _rule(r"^```\w*$|^[ \t]*\|[-:| ]+\|[ \t\r]*$", ""),
-    _rule(r"^([ \t]*\|[^|\n]{1,60}?) *\|(?=[^\n]*\|[ \t\r]*$)", r"\1:"),
-    _rule(r"(?<!\[)\*{2,3}(?!\])|(?<![\w_])__(?=[^\W_])|(?<=[^\s_])__(?![\w_])", ""),
-    _rule(r"^(#{1,6} (?!Left|Right)[A-Z][^\n:.]{0,60}?):?[ \t\r]*\n\s*", "\\1:\n"),
-    _rule(r"^#{1,6} (?!Left|Right)(?=[A-Z])", ""),
+    (r"^```\w*$|^[ \t]*\|[-:| ]+\|[ \t\r]*$", ""),
+    (r"^([ \t]*\|[^|\n]{1,60}?) *\|(?=[^\n]*\|[ \t\r]*$)", r"\1:"),
+    (r"(?<!\[)\*{2,3}(?!\])|(?<![\w_])__(?=[^\W_])|(?<=[^\s_])__(?![\w_])", ""),
+    (r"^(#{1,6} (?!Left|Right)[A-Z][^\n:.]{0,60}?):?[ \t\r]*\n\s*", "\\1:\n"),
+    (r"^#{1,6} (?!Left|Right)(?=[A-Z])", ""),
     # Text that was copied out of a PDF or a word processor.
-    _rule(r"[\ufb00-\ufb06\uff01-\uff5e\xa0]", lambda m: unicodedata.normalize("NFKC", m[0])),
-    _rule(r"\xad\n?|[\u200b\u2060\ufeff]|(?<=[a-z]{2})-\r?\n(?=[a-z]{2})(?!no(?:ne)?\b)", ""),
-    _rule(r"[\v\f\x85\u2028\u2029]|\r(?!\n)", "\n"),
+    (r"[\ufb00-\ufb06\uff01-\uff5e\xa0]", lambda m: unicodedata.normalize("NFKC", m[0])),
+    (r"\xad\n?|[\u200b\u2060\ufeff]|(?<=[a-z]{2})-\r?\n(?=[a-z]{2})(?!no(?:ne)?\b)", ""),
+    (r"[\v\f\x85\u2028\u2029]|\r(?!\n)", "\n"),
 )
 _MAY_HAVE_MARKUP = re.compile(r"[\\~^&<*#|`\v\f\r\x80-\U0010ffff]|__|_x|-\n|\A\[")
 
@@ -81,8 +77,10 @@ _FRAME = re.compile(
 
 def plain_text(report: str) -> str:
     """Returns the report without markup, and with real line breaks. Plain text is unchanged."""
-    for pattern, replace in _rules(report):
-        report = pattern.sub(replace, report)
+    if not _MAY_HAVE_MARKUP.search(report):  # nearly always, so it has to be quick
+        return report
+    for pattern, replacement in _RTF + _RULES if report.lstrip().startswith("{\\rtf") else _RULES:
+        report = re.sub(pattern, replacement, report, flags=re.MULTILINE)
     return report
 
 
@@ -100,23 +98,3 @@ def without_thoughts(output: str) -> str:
 def without_frame(text: str) -> str:
     """Returns the text without the tokens that frame a sequence, such as startseq and </s>."""
     return _FRAME.sub(" ", text).strip()
-
-
-def origins(report: str) -> list[int]:
-    """Returns where each character of `plain_text(report)` stands in `report`."""
-    places = list(range(len(report)))
-    for pattern, replace in _rules(report):
-        moved, done = [], 0
-        for match in pattern.finditer(report):
-            start, end = match.span()
-            moved += places[done:start]
-            moved += [places[min(start + at, end - 1)] for at in range(len(replace(match)))]
-            done = end
-        report, places = pattern.sub(replace, report), moved + places[done:]
-    return places
-
-
-def _rules(report: str) -> tuple[_Rule, ...]:
-    if not _MAY_HAVE_MARKUP.search(report):  # nearly always, so it has to be quick
-        return ()
-    return _RTF + _RULES if report.lstrip().startswith("{\\rtf") else _RULES

@@ -1,4 +1,4 @@
-"""The three ways of turning reports into tokens. Scores are comparable only within one."""
+"""Defines the three ways of turning reports into tokens. Scores compare only within one."""
 
 import abc
 import dataclasses
@@ -16,6 +16,8 @@ UNKNOWN = SPECIALS[UNK]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Protocol(abc.ABC):
+    """How reports become training targets, references and scored predictions."""
+
     name: ClassVar[str]
     nltk_bleu: ClassVar[bool] = False  # else as pycocoevalcap computes it
     resplits: ClassVar[bool] = False  # whether each repeat of an experiment draws its own split
@@ -24,30 +26,30 @@ class Protocol(abc.ABC):
 
     @abc.abstractmethod
     def tokens(self, report: str) -> list[str]:
-        """The whole report, uncut."""
+        """Returns the whole report's tokens, uncut."""
 
     def targets(self, report: str) -> list[list[str]]:
-        """The sequences that a model is trained to write."""
+        """Returns the sequences that a model is trained to write."""
         return [self.tokens(report)[: self.max_tokens]]
 
     def references(self, report: str, vocabulary: Vocabulary) -> list[list[str]]:
-        """What a prediction is scored against."""
+        """Returns what a prediction is scored against."""
         return [self.tokens(report)]
 
     def candidate(self, prediction: str) -> list[str]:
-        """A prediction as it is scored: never cut, and with no word replaced."""
+        """Returns a prediction as it is scored: never cut, and with no word replaced."""
         return self.tokens(prediction)
 
     def text(self, tokens: Sequence[str]) -> str:
-        """Generated tokens as text, which `candidate` reads back."""
+        """Joins generated tokens into text, which `candidate` reads back."""
         return " ".join(tokens)
 
     def pieces(self, report: str) -> list[list[str]]:
-        """The targets, in the tokens that a decoder writes: here, whole words."""
+        """Returns the targets in the tokens that a decoder writes, which here are whole words."""
         return self.targets(report)
 
     def read(self, pieces: Sequence[str]) -> tuple[str, list[str]]:
-        """The text that a decoder wrote, and its words."""
+        """Returns the text that a decoder wrote, and its words."""
         return self.text(pieces), list(pieces)
 
 
@@ -60,7 +62,7 @@ _MARKS = frozenset(".,;:?")
 
 
 def _words_and_marks(report: str) -> list[str]:
-    """Lower-case words, numbers and marks, without list numbers or doubled marks."""
+    """Returns lower-case words, numbers and marks, without list numbers or doubled marks."""
     text = unicodedata.normalize("NFC", report.lower()).translate(_PLAIN_MARKS)
     tokens: list[str] = []
     for token in _TOKEN.findall(re.sub(r"_{2,}", "___", text)):
@@ -82,7 +84,7 @@ def _ends_in_list_number(tokens: list[str]) -> bool:
 
 
 class Report(Protocol):
-    """Whole, readable reports."""
+    """The protocol for whole, readable reports."""
 
     name = "report"
 
@@ -100,7 +102,7 @@ class Report(Protocol):
 
 
 class Paper(Protocol):
-    """Sirshar et al. (2022), as we read it: one sentence, scored against all of a study's."""
+    """Our reading of Sirshar et al. (2022): one sentence is scored against all of a study's."""
 
     name = "paper"
     nltk_bleu = True
@@ -128,7 +130,7 @@ def _r2gen_word(word: str) -> str:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class R2Gen(Protocol):
-    """Chen et al. (2020), the field's standard. Its faults are kept, so that scores compare."""
+    """The field's standard (Chen et al., 2020). Its faults are kept, so that scores compare."""
 
     name = "r2gen"
     wrapped: bool = False  # for reports with line breaks and ___
@@ -168,7 +170,7 @@ PROTOCOLS: dict[str, Protocol] = {
 
 
 def get_protocol(name: str, **changes: Any) -> Protocol:
-    """A dataset may change its limits: see `Dataset.protocol`."""
+    """Returns the named protocol, with any limits that a dataset changes."""
     if name not in PROTOCOLS:
         raise InputError(f"unknown protocol {name!r}; choose from {', '.join(PROTOCOLS)}")
     return dataclasses.replace(PROTOCOLS[name], **changes)

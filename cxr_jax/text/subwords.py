@@ -1,4 +1,4 @@
-"""Reports as a pretrained language model spells them: as they were typed, in its own pieces."""
+"""Turns reports, as they were typed, into the tokens of a pretrained language model."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _TINY_WORDS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Subwords(Report):
-    """It is for writing alone. The run's own protocol scores the text."""
+    """The protocol that a language model writes in. The run's own protocol scores the text."""
 
     tokenizer: Tokenizer
     min_count: int = 1
@@ -33,12 +33,13 @@ class Subwords(Report):
 
 
 def spell(tokenizer: Tokenizer, text: str) -> list[int]:
-    """With a space in front, so that a word is spelt alike wherever it stands."""
+    """Returns the text's ids. A space goes in front, so a word is the same wherever it stands."""
     words = "".join(f" {word}" for word in text.split())
     return tokenizer.encode(words, add_special_tokens=False).ids
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
+    """Reads a tokenizer.json."""
     import tokenizers
 
     try:
@@ -52,7 +53,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
 
 
 def tiny_tokenizer() -> Tokenizer:
-    """For random weights. It knows the phantoms' words, and spells any other in bytes."""
+    """Returns a tokenizer for random weights, with the phantoms' words and every byte."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     forms = (form for word in _TINY_WORDS.split() for form in (word, word.capitalize()))

@@ -1,4 +1,4 @@
-"""Words and their ids."""
+"""Maps words to ids and back."""
 
 import itertools
 from collections import Counter
@@ -20,7 +20,7 @@ class Vocabulary:
 
     @classmethod
     def build(cls, token_lists: Iterable[Sequence[str]], min_count: int) -> Self:
-        """The words seen at least `min_count` times, commonest first."""
+        """Keeps the words that are seen at least `min_count` times, commonest first."""
         counts = Counter(itertools.chain.from_iterable(token_lists))
         kept = [word for word, n in counts.items() if n >= min_count and word not in SPECIALS]
         return cls([*SPECIALS, *sorted(kept, key=lambda word: (-counts[word], word))])
@@ -40,10 +40,10 @@ class Vocabulary:
         return len(self.words)
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
-        """Ids, with neither BOS nor EOS."""
+        """Returns the tokens' ids, with neither BOS nor EOS."""
         return [self._ids.get(token, UNK) for token in tokens]
 
     def decode(self, ids: Iterable[SupportsInt]) -> list[str]:
-        """The words before the first EOS or PAD."""
+        """Returns the words before the first EOS or PAD."""
         written = itertools.takewhile(lambda id_: id_ not in (EOS, PAD), map(int, ids))
         return [self.words[id_] for id_ in written]

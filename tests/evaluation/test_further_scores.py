@@ -193,6 +193,7 @@ def test_radcliqs_inverse_is_refused_where_the_error_changes_sign(mock_radeval):
     assert evaluate([""] * 24, scores=["negated_radcliq"])["test"]["negated_radcliq"] == 1
 
 
+@pytest.mark.torch
 def test_bertscore_is_what_radeval_gives_for_the_raw_reports():
     if not importlib.util.find_spec("radeval"):
         pytest.skip("needs the `radeval` extra, and downloads DistilBERT")

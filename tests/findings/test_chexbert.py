@@ -24,6 +24,7 @@ from cxr_jax.text.vocabulary import Vocabulary
 
 torch = pytest.importorskip("torch", reason="needs the `chexbert` extra")
 transformers = pytest.importorskip("transformers", reason="needs the `chexbert` extra")
+pytestmark = pytest.mark.torch
 
 LAYERS = int(os.environ.get("CXR_JAX_TEST_BERT_LAYERS", 1))  # of BERT's 12
 HEADS = [

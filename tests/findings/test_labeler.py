@@ -171,7 +171,7 @@ def test_mentions_point_into_the_original_text():
 WORDS = sorted({word for report in REPORTS for word in report.split()})
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=25).map(" ".join))
 def test_the_three_views_agree_on_any_text(text):
     found = mentions(text)

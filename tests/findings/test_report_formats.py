@@ -3,13 +3,11 @@
 import csv
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cxr_jax.findings.labeler import asserted, mentions
 from cxr_jax.findings.names import NO_FINDING, OBSERVATIONS
 from cxr_jax.text.language import in_english, is_english
-from cxr_jax.text.markup import origins, plain_text
+from cxr_jax.text.markup import plain_text
 from cxr_jax.text.sections import one_section
 
 # Each says that there is an effusion, and no pneumothorax.
@@ -90,22 +88,6 @@ def test_markup_changes_no_label(report):
 )
 def test_plain_text_is_left_as_it_is(report):
     assert plain_text(report) == report
-
-
-def test_mentions_point_through_markup():
-    report = "<p>No&nbsp;<b>edema</b></p><p>An e\ufb00usion</p>"
-    assert [report[m.start : m.end] for m in mentions(report)] == ["edema", "e\ufb00usion"]
-
-
-@settings(max_examples=60, derandomize=True, deadline=None)
-@given(
-    st.lists(st.sampled_from(EFFUSION_ALONE) | st.text("<>\\~*#|&;n \n", max_size=4), max_size=4)
-)
-def test_every_plain_character_has_its_origin(pieces):
-    report = "".join(pieces)
-    places = origins(report)
-    assert len(places) == len(plain_text(report)) and places == sorted(places)
-    assert all(0 <= m.start < m.end <= len(report) for m in mentions(report))
 
 
 @pytest.mark.parametrize("unit", ["<", "<p ", "<style>", "\\", "| ", "# A\n", "**", "&", "(-) "])

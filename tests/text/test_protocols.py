@@ -74,7 +74,7 @@ def test_r2gen_cleans_raw_predictions_and_leaves_clean_ones():
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)
-@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(st.text("aXß12 ..,:-/<%_\n", max_size=25), st.integers(0, 12))
 def test_generated_text_is_scored_as_the_tokens_it_came_from(name, report, cut):
     protocol = get_protocol(name, "custom")

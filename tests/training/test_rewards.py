@@ -47,7 +47,7 @@ def test_radcliq_is_no_reward(name):
 def test_a_study_learns_nothing_from_a_score_that_is_nan_for_one_of_its_texts():
     with mock.patch.dict(custom_scores._SCORES):
         custom_scores.register_score("size")(lambda ours, _: [len(x) or np.nan for x in ours])
-        reward = Reward({"size": -1.0}, REPORTS, get_protocol("report"), Vocabulary(SPECIALS), GROUPS)
+        reward = Reward({"size": -1.0}, REPORTS, get_protocol("report"), Vocabulary([]), GROUPS)
         assert reward(["", "abc", "a", "ab"], [0, 0, 1, 1]).tolist() == [0, 0, -1, -2]
         with pytest.raises(InputError, match=r"no value .* for any text"):
             reward(["", ""], [0, 1])

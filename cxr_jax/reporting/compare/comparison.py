@@ -208,7 +208,11 @@ class _Bench:
             tallies = [
                 self._tally(x) | self.scorers[x.split].custom_tally(x.texts) for x in entries
             ]
-            row = averaged(name, list(map(self._figures, entries, tallies)), is_control)
+            figures = [
+                {**entry.figures, **self.scorers[entry.split].point_scores(entry.texts, tally)}
+                for entry, tally in zip(entries, tallies, strict=True)
+            ]
+            row = averaged(name, figures, is_control)
             tally = self._merged(entries, tallies)
             baseline = baseline or tally
             if self._is_pooled:  # every study is tested once, so all of them make one test set
@@ -226,16 +230,6 @@ class _Bench:
         if (key := (entry.split, *entry.texts)) not in self._tallies:
             self._tallies[key] = self.scorers[entry.split].per_study(entry.texts)
         return dict(self._tallies[key])
-
-    def _figures(self, entry: Entry, tally: Tally) -> dict[str, float]:
-        scorer = self.scorers[entry.split]
-        uses = Counter(tuple(scorer.protocol.candidate(text)) for text in entry.texts)
-        return {
-            **entry.figures,
-            **{name: float(score) for name, score in scorer.pool(total(tally)).items()},
-            "distinct": len(uses),
-            "commonest_share": max(uses.values()) / len(entry.texts),
-        }
 
     def _merged(self, entries: Sequence[Entry], tallies: Sequence[Tally]) -> Tally:
         """Returns each study's counts, averaged over seeds and added over the splits that test it.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
 from cxr_jax.base.storage import read_json
@@ -43,7 +44,7 @@ def locate(source: str, setting: str, filename: str = WEIGHTS_FILE) -> Path:
 
     For weights that come in shards, it returns their index. `setting` is the key for messages.
     """
-    advice = f"--config.{setting}=FOLDER, a folder that holds {filename}."
+    advice = f"--config.{setting}=FOLDER, a folder with the model's files."
     names = [filename, INDEX_FILE] if filename == WEIGHTS_FILE else [filename]
     local = Path(source).expanduser()
     if local.is_file():
@@ -66,6 +67,11 @@ def _download(model: str, revision: str | None, names: list[str]) -> Path:
         return found if isinstance(found, str) else None
 
     def first() -> str:
+        # Without a network this fails at once, where a download would retry for half a minute.
+        with contextlib.suppress(hub.errors.HfHubHTTPError):
+            hub.get_hf_file_metadata(hub.hf_hub_url(model, names[0], revision=revision))
+        if names[0] == WEIGHTS_FILE:
+            say(f"Downloading {model} from the Hugging Face hub. Later runs need no network.")
         missing = []
         for name in names:
             try:

@@ -55,6 +55,8 @@ def requests(folders, tmp_path, monkeypatch):
         seen.append(request)
         _, _, model, _, revision, name = request.url.path.split("/")
         revision = commits.get(revision, revision)
+        if model == "unreachable":
+            raise httpx.ConnectError("no route")
         if model in refusals:
             return refuse(*refusals[model])
         if revision not in folders:
@@ -119,6 +121,12 @@ def test_a_revision_is_fetched_once_with_all_its_shards(folders, requests):
 def test_a_refusal_comes_with_its_remedy(requests, source, remedy):
     with pytest.raises(InputError, match=f"^{source}: .*{remedy}.*encoder.weights=FOLDER"):
         digest(source)
+
+
+def test_without_a_network_it_says_so_at_once(requests):
+    with pytest.raises(InputError, match=r"could not be fetched.*encoder\.weights=FOLDER"):
+        digest("lab/unreachable")
+    assert len(requests) == 1
 
 
 def test_a_full_disk_is_not_blamed_on_the_hub():

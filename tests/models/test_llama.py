@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from decoder_kit import small_decoder
 from lm_kit import SMOL, save_llama
+from run_kit import ROOT, command
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.models.language_model import _TINY, LanguageModel
@@ -90,6 +92,14 @@ def test_padding_changes_nothing_wherever_it_lies_even_in_a_window():
     expected = logits(lm)[0]
     np.testing.assert_allclose(whole[:, visible[0]], expected, atol=1e-4)
     np.testing.assert_allclose(cached, expected[:, -4:], atol=1e-4)
+
+
+def test_a_sharded_model_exchanges_its_weights_and_not_its_activations():
+    script = [sys.executable, ROOT / "tests/models/collectives.py"]
+    said = command(program=script, JAX_NUM_CPU_DEVICES=4, JAX_PLATFORMS="cpu", PYTHONPATH=ROOT)
+    ours, unconstrained = (sum(each.values()) for each in json.loads(said.splitlines()[-1]))
+    one_activation = 512 * 16 * _TINY["hidden_size"]
+    assert 0 < ours < one_activation < unconstrained
 
 
 def test_fewer_layers_are_the_first_ones():

@@ -1,11 +1,13 @@
 """Runs the product as a user does, and reads what it wrote."""
 
+import contextlib
 import csv
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -60,6 +62,18 @@ def refusal(*arguments):
     with pytest.raises(SystemExit) as stop:
         main(list(map(str, arguments)))
     return stop.value.code
+
+
+@contextlib.contextmanager
+def own_registries():
+    """Whatever a plugin registers meanwhile is forgotten afterwards, as when a process ends."""
+    # These are imported late, for jaxtyping's import hook.
+    from cxr_jax.encoders.families import families
+    from cxr_jax.evaluation.custom_scores import _SCORES
+    from cxr_jax.models.decoders import systems
+
+    with mock.patch.dict(systems()), mock.patch.dict(families()), mock.patch.dict(_SCORES):
+        yield
 
 
 def rows(path):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from unittest import mock
 
 import pytest
-from run_kit import ROOT, TINY, command, metrics, refusal, reports, save_phantom
+from run_kit import ROOT, TINY, command, metrics, own_registries, refusal, reports, save_phantom
 
 import cxr_jax
 from cxr_jax.base.plugins import shipped_configs
@@ -28,7 +28,7 @@ from tools.write_config_page import PAGE, page
 
 @pytest.fixture(autouse=True)
 def forget_what_is_registered():
-    with mock.patch.dict(families()), mock.patch.dict(systems()):
+    with own_registries():
         yield
 
 

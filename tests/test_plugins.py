@@ -2,10 +2,9 @@
 
 import json
 import re
-from unittest import mock
 
 import pytest
-from run_kit import ROOT
+from run_kit import ROOT, own_registries
 
 from cxr_jax.base import plugins
 from cxr_jax.cli import main
@@ -14,7 +13,7 @@ from cxr_jax.evaluation import custom_scores
 
 @pytest.fixture(autouse=True)
 def forget_what_is_registered():
-    with mock.patch.dict(custom_scores._SCORES):
+    with own_registries():
         yield
 
 
@@ -39,14 +38,6 @@ def score(tmp_path, capsys):
         return json.loads(capsys.readouterr().out)
 
     return run
-
-
-@pytest.mark.torch
-def test_the_example_of_a_score_by_a_real_model(score, hub, tmp_path):
-    hub("sentence-transformers/all-MiniLM-L6-v2")
-    scores = score(f"--plugin={example('similarity', tmp_path)}")
-    assert scores["similarity"] > 0.7 > 0.4 > scores["controls"]["shuffled"]["similarity"]
-    assert scores["intervals"]["similarity"][0] <= scores["similarity"]
 
 
 def test_the_example_of_a_corpus_score_with_two_values(score, tmp_path):

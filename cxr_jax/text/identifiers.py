@@ -83,7 +83,8 @@ _TITLE = re.compile(
     r"\b(?!M[RS]\. [A-Z][a-z])(?:(?i:drs?|mrs?|ms|mx|prof) ?\. ?"
     r"|(?:Drs?|drs?|Mrs?|mrs?|MRS|Ms|Prof|DR(?= [A-Z]{3})) "
     r"|(?i:miss(?= (?-i:[A-Z]))|patient(?= (?-i:[A-Z][a-z]))) "
-    r"|(?i:(?:patient|name|radiologist|physician|attending|resident|technologist|cc) ?: ?))"
+    r"|(?i:(?:patient|name|radiologist|physician|assistant|attending|resident|technologist|cc)"
+    r" ?: ?))"
 )
 # Only a person can follow these, so the next words are a name however they are written.
 _BEFORE_PERSON = re.compile(

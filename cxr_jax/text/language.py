@@ -11,7 +11,8 @@ _ENGLISH = re.compile(
     r"\b(?:the|and|are|with|without|not|there|this|that|from|have|been|which|seen|within|left"
     r"|right|upper|lower|lungs?|heart|chest|size|clear|small|large|new|old|low|acute|evidence"
     r"|effusions?|disease|changes?|ribs?|bones?|spine|tubes?|lines?|none|airspace|study|cardiac"
-    r"|unremarkable|atelectasis|fractures?|nodules?|mass|pneumonitis|\w{3,}(?:ed|ly|ity|ous|ary))\b"
+    r"|unremarkable|atelectasis|fractures?|nodules?|mass|pneumonitis|of|or|to|at|for|has|may|be"
+    r"|could|pain|history|\w{3,}(?:ed|ly|ity|ities|ous|ary|ness|ing))\b"
 )
 # Words of Romance, Germanic and a few other languages that are no name, term or abbreviation here.
 _FOREIGN = re.compile(
@@ -22,7 +23,8 @@ _FOREIGN = re.compile(
     r"|ingen|ikke|tidak|normaldir|sin (?:edema|evidencia|alteraciones)|não)\b"
 )
 _WORD = re.compile(r"[^\W\d_]{2,}")
-_ENOUGH_WORDS = 12  # so many different words of an English report include a common one
+# So many different words of an English report, or of a source of several, include a common one.
+_REPORT_WORDS, _SOURCE_WORDS = 20, 12
 
 
 def is_english(report: str) -> bool:
@@ -32,7 +34,7 @@ def is_english(report: str) -> bool:
     if len(_FOREIGN.findall(text)) > english:
         return False
     is_latin = 2 * len(re.findall("[a-z]", text)) >= sum(map(str.isalpha, text))
-    return bool(english) or (is_latin and len(set(_WORD.findall(text))) < _ENOUGH_WORDS)
+    return bool(english) or (is_latin and len(set(_WORD.findall(text))) < _REPORT_WORDS)
 
 
 def in_english(reports: Sequence[str]) -> list[bool]:
@@ -42,9 +44,7 @@ def in_english(reports: Sequence[str]) -> list[bool]:
     """
     each = list(map(is_english, reports))
     written = [report.lower() for report in reports if report.strip()]
-    plainly_english = sum(bool(_ENGLISH.search(report)) for report in written)
-    lacks_english = (
-        10 * plainly_english < len(written)
-        and len(set(_WORD.findall(" ".join(written)))) >= _ENOUGH_WORDS
-    )
+    words = set(_WORD.findall(" ".join(written)))
+    english = sum(bool(_ENGLISH.fullmatch(word)) for word in words)
+    lacks_english = len(written) > 1 and len(words) >= _SOURCE_WORDS and english < 0.03 * len(words)
     return [False] * len(each) if lacks_english or 2 * each.count(False) > len(written) else each

@@ -18,7 +18,8 @@ _KNOWN = (
     # These need a capital, since wrapping can bring "prior exam:" to the start of a line.
     r"|(?=[A-Z])(?i:opinion|report|exam(?:ination)?|procedure|addendum|reason for (?:the )?\w+"
     r"|comparison (?:stud(?:y|ies)|exams?|films?)|clinical (?:details|information|data|question)"
-    r"|(?:(?:reporting|referring|ordering|attending) )?(?:radiologist|physician)|signature))"
+    r"|(?:(?:reporting|referring|ordering|attending) )?(?:radiologist|physician)|signature"
+    r"|physician assistant))"
 )
 _PARTS = r"(?:Lungs?|Heart|Cardi[a-z]+|Mediastinum|Pleura|Bones?|Lines|Tubes)\b[A-Za-z ,/&]{0,40}"
 _SIGNED = (
@@ -80,11 +81,16 @@ _TYPED_HEADING = re.compile(
     re.MULTILINE,
 )
 # A heading with no mark at all, as a page that was copied into one line leaves it.
-_BARE_TITLES = "|".join(sorted((*_TITLES, "IMPRESSIONS", "OPINION"), key=len, reverse=True))
+_BARE_TITLES = "|".join(sorted((*_TITLES, "REPORT", "OPINION"), key=len, reverse=True))
 _BARE_HEADING = re.compile(
-    rf"(?:^[ \t]*|(?<=[.!?])[ \t]+|(?<=[a-z\d])[ \t]+(?=[A-Z]{{3}}))(?=[A-Z])"
-    rf"(?P<title>(?>(?i:{_BARE_TITLES})))\.?[ \t]+(?=[\w?])",
+    r"(?:^[ \t]*|(?<=[.!?])[ \t]+|(?<=[a-z\d])[ \t]+(?=[A-Z]{3})"
+    r"|[ \t](?=(?:FINDINGS|IMPRESSION|CONCLUSION) [A-Z][a-z]))(?=[A-Z])"
+    rf"(?P<title>(?>(?i:(?:{_BARE_TITLES})(?:S|INATION)?)))\.?[ \t]+(?=[\w?])",
     re.MULTILINE,
+)
+# The same in text that has been lower-cased, where the whole order has to vouch for them.
+_LOWER_HEADINGS = re.compile(
+    r"\A((?:clinical )?(?:history|indication)) (.{1,500}?\. findings) (.{1,5000}?\. impression) "
 )
 _CAPITALISED = re.compile(r"[A-Z][a-z]|An? [a-z]|\d[.)] ")
 # "FINDINGS ARE STABLE" and "HISTORY OF TRAUMA" are sentences.
@@ -189,7 +195,7 @@ def _is_bare_prose(report: str) -> bool:
     lower = report.lower()
     is_plain = _PLAIN_LINE.fullmatch(report) is not None
     has_hint = any(hint in lower for hint in _SIGNATURE_HINTS)
-    return is_plain and not has_hint and not _BARE_HEADING.search(report)
+    return is_plain and not has_hint and _mark_bare_headings(report) == report
 
 
 @functools.lru_cache(maxsize=2)  # the functions above ask about one report in turn
@@ -209,6 +215,7 @@ def _mark_bare_headings(text: str) -> str:
     A title in capitals before ordinary text is a heading. Any other could open a sentence, so it
     counts only among several that include the findings or the impression.
     """
+    text = _LOWER_HEADINGS.sub(r"\1: \2: \3: ", text)
     titles = {
         found.start(): found["title"].upper()
         for found in _BARE_HEADING.finditer(text)

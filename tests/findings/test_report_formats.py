@@ -108,6 +108,9 @@ def test_a_huge_text_of_broken_markup_is_read_to_its_end(unit):
         "INDICATION: pneumonia\\nFINDINGS: One.\\nIMPRESSION: Two.",
         "CLINICAL HISTORY Rib fracture. FINDINGS One. IMPRESSION Two.",
         "INDICATION cough COMPARISON none FINDINGS One. CONCLUSION Two.",
+        "EXAM Chest PA HISTORY CHF FINDINGS One. IMPRESSION Two.",
+        "CLINICAL INDICATIONS Effusion? FINDINGS One. OPINION Two. Physician assistant: Jo Roe",
+        "history rib fracture. findings One. impression Two.",
         "Clinical history Rib fracture. Findings One. Impression Two.",
         "HISTORY ?pneumonia\nFINDINGS One.\nIMPRESSION: Two.",
     ],
@@ -162,6 +165,8 @@ def test_another_language_gets_no_verdict(report):
         "Aortic ectasia.",
         "Suspicion: pneumonia.",
         "De novo nodule.",
+        "Bibasilar interstitial infiltrates, possible pneumonia versus edema; hiatal hernia; "
+        "thoracic scoliosis; aortic calcification.",
         "Pneumothorax. LA enlargement.",
         "Pneumonia, s/p Da Vinci. DE CT. EST 5 cm. IM nail. Dr. M\xfcller.",
         "Nodule seen en face.",
@@ -184,6 +189,7 @@ def test_a_source_is_judged_as_a_whole():
     ]
     assert in_english(unlisted) == [False] * 4
     assert in_english(["Sin derrame.", "Normal.", "Edema."]) == [False, True, True]
+    assert all(in_english(["Normal."] * 99 + [" ".join(EFFUSION_ALONE)]))
 
 
 def test_a_finding_that_is_left_open_is_neither_asserted_nor_denied():

@@ -15,7 +15,6 @@ OTHER_FILES = {
     "timm/vgg16.tv_in1k": (),
     "HuggingFaceTB/SmolLM2-135M-Instruct": TOKENIZER,
     "distilbert/distilgpt2": TOKENIZER,
-    "sentence-transformers/all-MiniLM-L6-v2": TOKENIZER,  # the example in docs/plugins.md
     BERT: TOKENIZER,
 }
 

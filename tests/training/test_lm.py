@@ -23,26 +23,27 @@ from tools.invent_mimic import invent_mimic
 
 
 def changes(report):
-    """For the heart, the pleura and the lungs: new, resolved, unchanged, or nothing."""
+    """Returns, for the heart, the pleura and the lungs: new, resolved, unchanged, or nothing."""
     found = (re.match(r" ?(New|Resolved|Unchanged)", x) for x in report.split("."))
     return [*(word and word[1] for word in found), None, None, None][:3]
 
 
-def share_right(run):
-    """Of the references' sentences that tell of a change, by its word."""
-    table = rows(run / "predictions.csv")
+def share_right(run, texts):
+    """Returns, for each word of change, how often these texts have it where the reference does."""
     pairs = [
-        p for x in table for p in zip(changes(x["reference"]), changes(x["report"]), strict=True)
+        pair
+        for x in rows(run / "predictions.csv")
+        for pair in zip(changes(x["reference"]), changes(texts[x["id"]]), strict=True)
     ]
     words = "New", "Resolved", "Unchanged"
     return [np.mean([said == word for true, said in pairs if true == word]) for word in words]
 
 
-def test_change_is_learnt_only_with_the_prior(lm_run, tmp_path):
-    main([*LM, f"--workdir={tmp_path}"])
-    assert min(share_right(lm_run)) > 0.8
-    assert np.mean(share_right(tmp_path)) < 0.5
-    assert metrics(tmp_path)["test"]["finding_f1"] > 0.9  # it reads the image all the same
+def test_change_is_learnt_from_the_image_and_its_prior(lm_run):
+    shuffled = {x["id"]: x["shuffled"] for x in rows(lm_run / "controls.csv")}
+    assert min(share_right(lm_run, reports(lm_run))) > 0.8
+    assert np.mean(share_right(lm_run, shuffled)) < 0.6
+    assert metrics(lm_run)["test"]["finding_f1"] > 0.9
 
 
 def test_the_shuffled_control_has_other_images_and_the_same_prior(lm_run, tmp_path):
@@ -112,14 +113,14 @@ def test_settings_that_cannot_work_are_refused(flags, cause, tmp_path):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """`mimic_cxr_lm`, shrunk, with a language model in a folder. CheXbert has tests of its own."""
+    """Runs `mimic_cxr_lm` shrunk, with a Qwen3 in a folder. CheXbert has tests of its own."""
     folder = tmp_path_factory.mktemp("large")
     settings = {
         "data.source": invent_mimic(folder / "tree", 80),
         "data.labeler": "rules",
         "encoder.weights": "random",
         "encoder.image_size": 32,
-        "model.weights": save_llama(folder / "llama"),
+        "model.weights": save_llama(folder / "llama", kind="qwen3", head_dim=8),
         **{"model.layers": 1, "model.rank": 2, "model.width": 8, "model.grid": 1},
         **{"model.max_tokens": 11, "model.indication_tokens": 4, "model.prior_tokens": 4},
         **{"train.epochs": 1, "train.batch_size": 16},
@@ -130,6 +131,7 @@ def large(tmp_path_factory):
     return folder
 
 
+@pytest.mark.torch
 def test_the_large_recipe_runs_shrunk_and_its_stored_texts_score_alike(large, tmp_path):
     before = metrics(large / "run")
     assert "context=indication+prior" in before["signature"]["text"]
@@ -139,10 +141,11 @@ def test_the_large_recipe_runs_shrunk_and_its_stored_texts_score_alike(large, tm
     assert metrics(run)["controls"] == before["controls"] and reports(run) == reports(large / "run")
 
 
+@pytest.mark.torch
 def test_an_export_has_only_the_language_models_hash_and_takes_no_other(large, tmp_path):
     export = large / "export"
     assert not [path for path, data in contents(export).items() if str(large).encode() in data]
-    other = save_llama(tmp_path / "other", seed=1)
+    other = save_llama(tmp_path / "other", seed=1, kind="qwen3", head_dim=8)
     flags = "export", f"--workdir={export}", f"--output={tmp_path}/again"
     assert "not the language model" in refusal(*flags, f"--config.model.weights={other}")
     [report] = cxr_jax.load(export).generate([draw_phantom(0).image], guards=False)

@@ -11,7 +11,7 @@ import pytest
 from run_kit import LM, OPTIMISED, ROOT, TINY, command
 
 from cxr_jax import read_xray
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.pixels import to_pixels
 
 SHARED = Path(os.environ.get("CXR_JAX_SHARED", ROOT.parent / "shared"))

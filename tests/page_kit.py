@@ -11,7 +11,7 @@ import pytest
 from data_kit import get_protocol
 from PIL import Image
 
-from cxr_jax.data.datasets.phantom_drawing import SIZE, draw_phantom, phantom_id
+from cxr_jax.data.datasets.phantoms import SIZE, draw_phantom, phantom_id
 from cxr_jax.evaluation.controls import every_finding
 from cxr_jax.evaluation.probability_scores import probability_scores
 from cxr_jax.evaluation.scorer import Scorer

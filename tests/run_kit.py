@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from cxr_jax.cli import main
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 
 ROOT = Path(__file__).parent.parent
 MAIN = [sys.executable, str(ROOT / "main.py")]

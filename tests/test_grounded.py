@@ -7,7 +7,7 @@ from run_kit import history, metrics, rows, save_phantom
 import cxr_jax
 from cxr_jax.base.errors import InputError
 from cxr_jax.cli import main
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import GROUPS
 

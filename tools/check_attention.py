@@ -17,7 +17,7 @@ from PIL import Image
 
 import cxr_jax
 from cxr_jax.cli import reporting_errors
-from cxr_jax.data.datasets.phantom_drawing import Phantom, draw_phantom
+from cxr_jax.data.datasets.phantoms import Phantom, draw_phantom
 from cxr_jax.inference.api import Report
 from cxr_jax.reporting.figures import save_figure
 

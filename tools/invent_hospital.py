@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from cxr_jax.base.storage import write_text
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.tables.rows import format_csv
 
 FIRST = 200_000  # beyond any phantom of the demo

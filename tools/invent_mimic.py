@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cxr_jax.data.datasets.phantom_drawing import Phantom, draw_phantom
+from cxr_jax.data.datasets.phantoms import Phantom, draw_phantom
 from cxr_jax.findings.names import OBSERVATIONS
 
 TABLES = {

@@ -10,10 +10,9 @@ from typing import Any
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
-from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.study import SPLITS, Study
-from cxr_jax.data.tables.cells import id_key
-from cxr_jax.data.tables.text_files import naming, parse_json, read_text
+from cxr_jax.data.tables.cells import id_key, short_id
+from cxr_jax.data.tables.formats import naming, parse_json, read_text
 from cxr_jax.data.xray.files import name_studies
 
 TEST_SHARE = 0.2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
+from cxr_jax.data.datasets.iu_xray import mesh_labels
 from cxr_jax.data.tables.cells import id_key, or_blank
 from cxr_jax.data.tables.formats import fold
 from cxr_jax.data.tables.rows import Row, listing, quoting

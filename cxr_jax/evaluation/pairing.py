@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.iu_xray_ids import study_number
-from cxr_jax.data.tables.cells import id_key, restore_id
+from cxr_jax.data.tables.cells import id_key, restore_id, study_number
 from cxr_jax.data.tables.formats import fold
 from cxr_jax.data.tables.rows import Row, listing, quoting
 from cxr_jax.evaluation.report_files import IDS, PATIENTS, Reports, check_id_column, role_of

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables.cells import or_blank
-from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, read_grid
+from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, naming, read_grid
 from cxr_jax.data.tables.rows import (
     Row,
     listing,
@@ -22,7 +22,6 @@ from cxr_jax.data.tables.rows import (
     unused,
     user_rows,
 )
-from cxr_jax.data.tables.text_files import naming
 from cxr_jax.text.headings import without_headings
 from cxr_jax.text.markup import plain_text, without_frame, without_thoughts
 from cxr_jax.text.sections import one_section

@@ -5,7 +5,7 @@ from typing import Any
 
 from cxr_jax import __version__
 from cxr_jax.base.storage import fingerprint
-from cxr_jax.data.datasets.iu_xray_ids import short_id
+from cxr_jax.data.tables.cells import short_id
 from cxr_jax.findings.labelers import Labeler, Rules
 from cxr_jax.text.protocols import Protocol
 

@@ -11,8 +11,8 @@ from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint, flatten, read_json, write_json
-from cxr_jax.data.datasets.any_source import read_any
 from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.datasets.registry import read_any
 from cxr_jax.evaluation.controls import best_fixed_report
 from cxr_jax.pipeline.corpus import Corpus, make_part
 from cxr_jax.pipeline.part import Part

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.history import prior_rows, warn_of_unknown_order
+from cxr_jax.data.context import prior_rows, warn_of_unknown_order
 from cxr_jax.data.study import Study
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import Experiment, Setup

@@ -9,8 +9,8 @@ from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint, read_json
 from cxr_jax.config import extra_sources
-from cxr_jax.data.datasets.any_source import read_any
 from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.datasets.registry import read_any
 from cxr_jax.data.splits import Parts, patient_key, split_studies
 from cxr_jax.experiment import Setup
 from cxr_jax.pipeline.corpus import Corpus, make_corpus

@@ -5,7 +5,7 @@ from data_kit import get_protocol
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
+from cxr_jax.data.datasets.iu_xray import mesh_labels
 from cxr_jax.findings.labeler import Status, asserted, label, mentions
 from cxr_jax.findings.names import FURTHER, GROUPS, OBSERVATIONS
 from cxr_jax.findings.signs import SIGNS

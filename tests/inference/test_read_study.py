@@ -5,7 +5,7 @@ import pytest
 from dicom_files import write_dicom
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import (
     BLANK,
     CHILD,

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import cxr_jax
 from cxr_jax.cli import main
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.store.folder import RunFolder

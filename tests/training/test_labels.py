@@ -15,7 +15,7 @@ from run_kit import SMALL, TINY, contents, metrics, refusal, rows
 
 import cxr_jax
 from cxr_jax.cli import main
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.reporting.compare.comparison import compare_runs
 from cxr_jax.store.folder import RunFolder

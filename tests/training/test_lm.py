@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 import cxr_jax
 from cxr_jax.cli import main
 from cxr_jax.config import load_config, override
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.study import Study
 from cxr_jax.experiment import Setup
 from cxr_jax.store.privacy import reports_to_learn

@@ -13,8 +13,8 @@ from cxr_jax.data.datasets.custom_rows import ALIASES
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Record, Source
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import Box
+from cxr_jax.data.tables.formats import naming, read_text
 from cxr_jax.data.tables.rows import iter_table
-from cxr_jax.data.tables.text_files import naming, read_text
 from cxr_jax.data.xray.files import walk
 from cxr_jax.findings.names import counts_for, is_same
 

@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from cxr_jax.data.tables.formats import naming
 from cxr_jax.data.tables.rows import open_table
-from cxr_jax.data.tables.text_files import naming
 
 PLACE = re.compile(
     r"(?:^|/)(?P<patient>patient\d+)/(?P<study>study\d+)/view\d+_(?P<view>frontal|lateral)\.\w+$"

@@ -16,9 +16,8 @@ from cxr_jax.data.datasets.label_cells import is_unknown
 from cxr_jax.data.splits import split_name
 from cxr_jax.data.study import Order
 from cxr_jax.data.tables.cells import or_blank
-from cxr_jax.data.tables.formats import ABSENT, Grid, fold, read_grid
+from cxr_jax.data.tables.formats import ABSENT, Grid, fold, naming, read_grid
 from cxr_jax.data.tables.rows import MAX_CELL, Row, listing, locate, quoting, unused, user_rows
-from cxr_jax.data.tables.text_files import naming
 from cxr_jax.data.xray.files import IMAGE_COLUMNS
 from cxr_jax.findings.names import GROUPS, KNOWN
 from cxr_jax.findings.terms import knows

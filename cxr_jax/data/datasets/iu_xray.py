@@ -9,18 +9,44 @@ from xml.etree import ElementTree
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
-from cxr_jax.data.datasets.archives import is_archive, unpack
+from cxr_jax.data.datasets.archives import download_and_unpack, is_archive, unpack
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Record, Source
-from cxr_jax.data.datasets.download import download_and_unpack
-from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.data.xray.files import walk
+from cxr_jax.findings.names import GROUPS
 from cxr_jax.text.sections import section_text
 
+# A term is a heading and its qualifiers, as in "Opacity/lung/base/left". `^` asks for the heading.
+_TERMS = {
+    "cardiomegaly": r"^cardiomegaly|^cardiac shadow.*(enlarged|borderline)",
+    "opacity": r"^(opacity|airspace disease|infiltrate|consolidation|pneumonia)",
+    "atelectasis": r"^pulmonary atelectasis",
+    "effusion": r"^pleural effusion",
+    "edema": r"^pulmonary (edema|congestion)",
+    "emphysema": r"emphysema|chronic obstructive|^lung/.*hyperdistention",
+    "low_volume": r"^lung/.*hypoinflation",
+    "nodule": r"granuloma|nodule|\bmass\b|^calcinosis.*(lung|lymph nodes)",
+    "degenerative": r"degenerative|spondylosis|osteophyte",
+    "aorta": r"^(aorta|atherosclerosis)",
+    "device": r"device|^(catheters|tube\b|surgical instruments|stents)",
+    "pneumothorax": r"^(hydro|hemo)?pneumothorax",
+    "pleural_thickening": r"^thickening/.*pleura",
+    "fracture": r"fracture",
+}
 OPEN_I = "https://openi.nlm.nih.gov/imgs/collections"
 MIRROR_VARIABLE = "CXR_JAX_OPENI_URL"
 ARCHIVES = ("NLMCXR_reports.tgz", "NLMCXR_png.tgz")
+
+
+def mesh_labels(major_terms: Iterable[str], names: Sequence[str] = ()) -> dict[str, bool]:
+    """Returns whether a term belongs to each group, and to each of `names` that MeSH codes."""
+    terms = [term.strip().lower() for term in major_terms]
+    return {
+        name: any(re.search(pattern, term) for term in terms)
+        for name, pattern in _TERMS.items()
+        if name in GROUPS or name in names
+    }
 
 
 class _Report(NamedTuple):

@@ -1,10 +1,28 @@
-"""Lists the datasets that a config can name."""
+"""Finds a dataset by its name, or recognises it by its files."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import chestx_ray14, custom, iu_xray, mimic_cxr, phantoms
-from cxr_jax.data.datasets.dataset import Dataset
+from cxr_jax.data.datasets.archives import is_archive, unpack
+from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.study import Collection, Study
+from cxr_jax.data.xray.files import walk
+from cxr_jax.findings.names import own_name
 
 DATASETS = {m.DATASET.name: m.DATASET for m in (iu_xray, mimic_cxr, chestx_ray14, custom, phantoms)}
+_SIGNS = (
+    (mimic_cxr.DATASET, re.compile(r"mimic-cxr-.*-split\.csv(\.gz)?")),
+    (
+        iu_xray.DATASET,
+        re.compile(r"nlmcxr_.*|indiana_.*\.csv(\.gz)?|(cxr)?\d+\.xml|.*annotation.*\.json"),
+    ),
+)
 
 
 def get_dataset(name: str) -> Dataset:
@@ -12,3 +30,51 @@ def get_dataset(name: str) -> Dataset:
     if name not in DATASETS:
         raise InputError(f"There is no dataset {name!r}. Choose from {', '.join(DATASETS)}.")
     return DATASETS[name]
+
+
+class Found(NamedTuple):
+    """The studies of a source, and what kind of source it turned out to be."""
+
+    kind: str  # a dataset's name, chestx_ray14, chexpert, or labels for a table with no reports
+    collection: Collection
+    has_reports: bool  # whether any study has one
+    equalized: bool = False  # whether its image files are histogram-equalised
+
+
+def read_any(where: Source, finding_names: Sequence[str]) -> Found:
+    """Reads any source, with its labels and boxes for `finding_names`, under those names."""
+    kind, dataset = _recognise(where.path)
+    names = {name: own_name(name) for name in finding_names}
+    collection = dataset.read(dataclasses.replace(where, findings=",".join(names.values())))
+
+    @functools.cache  # so that studies still share their labels
+    def renamed(labels: tuple[tuple[str, bool], ...]) -> dict[str, bool] | None:
+        own = dict(labels)
+        return {name: own[key] for name, key in names.items() if key in own} or None
+
+    def as_asked(study: Study) -> Study:
+        boxes = {name: study.boxes[key] for name, key in names.items() if key in study.boxes}
+        labels = renamed(tuple((study.labels or {}).items()))
+        return dataclasses.replace(study, labels=labels, boxes=boxes)
+
+    if names:
+        collection.studies[:] = map(as_asked, collection.studies)
+    has_reports = any(study.report for study in collection.studies)
+    if kind == "custom" and not has_reports:
+        kind = "labels"
+    return Found(kind, collection, has_reports, dataset.equalized)
+
+
+def _recognise(path: Path) -> tuple[str, Dataset]:
+    kind, _ = custom.layout(path)
+    if kind in ("", "custom"):
+        files = [path] if kind else list(walk(unpack(path) if is_archive(path) else path))
+        for dataset, sign in _SIGNS:
+            if any(sign.fullmatch(file.name.lower()) for file in files):
+                return dataset.name, dataset
+    if not kind:
+        raise InputError(
+            f"{path}: this is not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a "
+            "table, name that."
+        )
+    return kind, custom.DATASET

@@ -1,4 +1,4 @@
-"""Undoes what spreadsheets and data frames do to ids and to empty cells."""
+"""Undoes what spreadsheets do to ids and to empty cells, and matches an id's spellings."""
 
 import re
 import unicodedata
@@ -8,6 +8,7 @@ from cxr_jax.base.errors import InputError
 _NO_VALUE = re.compile(r"n/?a|nan|nat|null|none|<na>|\\n|#(n/a|name\?|(ref|value|null|div/0)!)")
 _FORMATTED = re.compile(r"(\d{1,3}([,. '\u2019])\d{3}(?:\2\d{3})*|\d+)(?:[.,]00?)?")
 _EXPONENT = re.compile(r"([1-9])(?:[.,](\d+))?[eE]\+(\d{1,3})")
+_ID = re.compile(r"(?P<prefix>CXR)?(?P<number>\d+)(?:(?(prefix)_|_IM-).*)?", re.IGNORECASE)
 
 
 def or_blank(cell: str) -> str:
@@ -45,3 +46,15 @@ def plain_number(id_: str) -> str:
     text = unicodedata.normalize("NFKC", id_).strip().lstrip("'")
     match = _FORMATTED.fullmatch(text)
     return re.sub(r"\D", "", match[1]) if match else text
+
+
+def short_id(id_: str) -> str:
+    """Returns CXR38 for an id that is plainly IU X-Ray's, and any other id as it is."""
+    match = _ID.fullmatch(id_)
+    return f"CXR{match['number']}" if match and match["prefix"] else id_
+
+
+def study_number(id_: str) -> str:
+    """Returns 38 for any of the spellings, and any other id as it is."""
+    match = _ID.fullmatch(id_)
+    return match["number"] if match else id_

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.tables.text_files import naming, parse_json, read_text
+from cxr_jax.data.tables.formats import naming, parse_json, read_text
 
 PREDICTION = "model_prediction"  # the key that a submission adds to each study
 _OWN_KEYS = {"key_image_path", "frontal_lateral", "section_findings", "section_impression"}

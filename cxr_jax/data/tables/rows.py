@@ -12,8 +12,7 @@ from typing import Any
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables.cells import restore_id
-from cxr_jax.data.tables.formats import ABSENT, Grid, fold, read_grid
-from cxr_jax.data.tables.text_files import naming
+from cxr_jax.data.tables.formats import ABSENT, Grid, fold, naming, read_grid
 
 Row = dict[str, str]
 Names = Mapping[str, Sequence[str]]  # a column's name -> the headings it goes by, best first

@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from PIL import Image
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import LATERAL_ALONE, ReadStudy
 from cxr_jax.data.xray.source import InMemory
 from cxr_jax.inference.app.access import refusal

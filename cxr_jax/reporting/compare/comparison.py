@@ -12,8 +12,8 @@ import numpy as np
 
 from cxr_jax.base.console import progress, say
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.splits import read_split_file
+from cxr_jax.data.tables.cells import short_id
 from cxr_jax.evaluation.controls import CONTROLS, blind_controls, shuffled_order
 from cxr_jax.evaluation.matching import check_columns, match
 from cxr_jax.evaluation.measures import BUILT_IN

@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint, read_json
-from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.datasets.registry import get_dataset
+from cxr_jax.data.tables.cells import short_id
 from cxr_jax.data.tables.rows import listing, read_table
 from cxr_jax.data.xray.pixels import STANDARD
 from cxr_jax.evaluation.scorer import Scorer

@@ -10,7 +10,7 @@ import pytest
 from data_kit import read_source
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets import archives, download
+from cxr_jax.data.datasets import archives
 from cxr_jax.data.datasets.archives import unpack
 
 NOISE = random.Random(0).randbytes(4096)
@@ -121,7 +121,7 @@ def mirror(monkeypatch):
         }
         server.starts, server.errors, server.cuts = [], [], iter(())
         server.ranges = server.lengths = True
-        monkeypatch.setattr(download, "WAITS", (0, 0))
+        monkeypatch.setattr(archives, "WAITS", (0, 0))
         monkeypatch.setenv("CXR_JAX_OPENI_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

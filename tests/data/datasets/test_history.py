@@ -6,7 +6,7 @@ from data_kit import read_source, write_table
 from dicom_files import write_dicom
 from table_kit import workbook
 
-from cxr_jax.data.datasets.history import prior_rows, warn_of_unknown_order
+from cxr_jax.data.context import prior_rows, warn_of_unknown_order
 from cxr_jax.data.study import Study
 from tools.invent_mimic import invent_mimic
 

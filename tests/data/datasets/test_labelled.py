@@ -5,8 +5,8 @@ import shutil
 import pytest
 from data_kit import read_source, write_table
 
-from cxr_jax.data.datasets.any_source import read_any
 from cxr_jax.data.datasets.dataset import Source
+from cxr_jax.data.datasets.registry import read_any
 from cxr_jax.data.splits import split_studies
 from cxr_jax.evaluation.groups import groups_of
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS

@@ -8,7 +8,7 @@ import pytest
 from data_kit import read_source
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.datasets.registry import DATASETS
 from cxr_jax.data.splits import split_studies
 from tools.invent_mimic import invent_mimic

@@ -1,8 +1,8 @@
 import numpy as np
 from data_kit import read_source
 
-from cxr_jax.data.datasets.history import prior_rows
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.context import prior_rows
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.reader import read_xray
 from cxr_jax.findings.labeler import asserted
 

@@ -7,7 +7,7 @@ import pytest
 from data_kit import read_source
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.iu_xray_mesh import mesh_labels
+from cxr_jax.data.datasets.iu_xray import mesh_labels
 from cxr_jax.data.splits import split_studies
 from cxr_jax.findings.names import FURTHER, GROUPS
 

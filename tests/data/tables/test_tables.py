@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from table_kit import workbook
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.tables import text_files
+from cxr_jax.data.tables import formats
 from cxr_jax.data.tables.cells import id_key, restore_id
 from cxr_jax.data.tables.rows import MAX_CELL, format_csv, iter_table, read_table
 from cxr_jax.evaluation.report_files import read_report_file
@@ -140,7 +140,7 @@ def test_a_report_of_several_lines_is_no_stray_quote(tmp_path):
 
 
 def test_the_size_limit_counts_unzipped_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(text_files, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(formats, "MAX_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w", zipfile.ZIP_DEFLATED) as book:
         book.writestr("xl/sharedStrings.xml", " " * 10_001)
     for path in tmp_path / "a.xlsx", write(tmp_path, "a.csv.gz", gzip.compress(b" " * 10_001)):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.edges import FEATURES, POSES, edges
 from cxr_jax.data.xray.guard_models import HIDDEN_UNITS, MAX_AXES, MAX_CLUSTERS, Clusters, Framing
 from cxr_jax.data.xray.guards import MIN_FRAMING_IMAGES, MIN_IMAGES, UPRIGHT, Guards, Pose

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.pixels import equalizer, is_blank, read_pixels, to_pixels
 from cxr_jax.data.xray.source import InMemory
 

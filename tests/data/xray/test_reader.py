@@ -13,7 +13,7 @@ from pydicom import encaps, uid
 from run_kit import ROOT
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.reader import read_xray
 
 BYTES = (draw_phantom(5).image[:, 4:52] * 255).astype(np.uint8)  # not square, not symmetric

@@ -238,8 +238,8 @@ class Experiment(Setup):
         """The findings that the decoder is told: the classifier's, or none without one."""
         if not weights.classifier:
             return jnp.zeros((len(images), len(self.finding_names)))
-        belief = self.classify(weights, images).belief.at(self.sensitivities())
-        return jnp.asarray(belief.flagged, jnp.float32)
+        output = self.classify(weights, images).output.at(self.sensitivities())
+        return jnp.asarray(output.flagged, jnp.float32)
 
     told_findings = program(flags)
 

@@ -50,18 +50,18 @@ class System:
         style: str | None = None,
         sensitivities: Sequence[float | str | None] = (None,),
     ) -> list[list[Prediction]]:
-        """The batch's predictions at each sensitivity. None stands for the config's."""
+        """Returns the predictions at each sensitivity. None stands for the config's."""
         return self._write(images, self.examine(images), style, sensitivities)
 
     def explain(
         self, images: Images, sensitivity: float | str | None = None, maps: bool = True
     ) -> list[Explained]:
-        """The predictions in the config's style, checked, with their maps if they are wanted."""
+        """Returns the predictions, with unsupported sentences marked, and with their maps."""
         seen = self.examine(images)
         [predictions] = self._write(images, seen, None, [sensitivity])
-        if seen and predictions[0].style != "careful":
-            belief = seen.belief.at(self.experiment.sensitivities(sensitivity))
-            [careful] = Careful(self.experiment.finding_names)({}, images, [belief])
+        if seen and predictions[0].from_decoder:
+            output = seen.output.at(self.experiment.sensitivities(sensitivity))
+            [careful] = Careful(self.experiment.finding_names)({}, images, [output])
             predictions = [
                 dataclasses.replace(each, unsupported=unsupported(each.text, reference))
                 for each, reference in zip(predictions, careful, strict=True)
@@ -87,7 +87,7 @@ class System:
     def attention(
         self, images: Images, predictions: Sequence[Prediction]
     ) -> list[Attention | None]:
-        if predictions[0].style == "careful":
+        if not predictions[0].from_decoder:
             return [None] * len(predictions)
         names, texts = self.experiment.finding_names, [each.words for each in predictions]
         told = [
@@ -100,7 +100,7 @@ class System:
         )
 
     def evidence(self, images: Images, seen: Examination | None) -> list[Evidence]:
-        """For each assessed finding, the locator's map if it has one, or else the cells' shares."""
+        """Maps each assessed finding: by the locator if it can, or else by the cells' shares."""
         if seen is None or seen.shares.shape[2] == 1:
             return [{} for _ in images.views]
         side, locator = round(seen.shares.shape[2] ** 0.5), self.weights.locator
@@ -117,14 +117,14 @@ class System:
             {
                 name: maps[row, index, views]
                 for index, name in enumerate(self.experiment.finding_names)
-                if seen.belief.assessed[row, index] and name != NO_FINDING
+                if seen.output.assessed[row, index] and name != NO_FINDING
             }
             for row, views in enumerate(images.views)
         ]
 
     @property
     def located(self) -> tuple[str, ...]:
-        """The findings whose maps beat the blind mean box, on held-out boxes."""
+        """Lists the findings whose maps beat the blind mean box, on held-out boxes."""
         wins = self.weights.locator.located if self.weights.locator else ()
         return tuple(
             name for name, won in zip(self.experiment.finding_names, wins, strict=False) if won
@@ -142,12 +142,12 @@ class System:
     ) -> list[list[Prediction]]:
         if seen is None and any(sensitivities):
             raise InputError(f"sensitivity: {self.experiment.config.system} has no classifier")
-        beliefs = [
-            seen and seen.belief.at(self.experiment.sensitivities(each)) for each in sensitivities
+        outputs = [
+            seen and seen.output.at(self.experiment.sensitivities(each)) for each in sensitivities
         ]
-        style = style or self.experiment.config.decode.style
-        weights = self._replicated if style == "careful" else self._decoding
-        return self.experiment.writers[style](weights.variables, images, beliefs)
+        writer = self.experiment.writers[style or self.experiment.config.decode.style]
+        weights = self._decoding if writer.uses_decoder else self._replicated
+        return writer(weights.variables, images, outputs)
 
     @functools.cached_property
     def _decoding(self) -> Weights:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cxr_jax.models.classifier.examples import Examples
+from cxr_jax.models.classifier.fitting import fit_classifier
 
 CELLS, CHANNELS = 16, 8
 LATERAL_CHANNEL, BEDSIDE_CHANNEL = 0, 7
@@ -33,6 +34,12 @@ def examples(cells, labels, positions="", name="p", enlarged=False, **more):
     )
 
 
-def believe(classifier, cells, views=True):
+def fit(sources, first=None, names=None):
+    """Unless they are named, the findings are a user's own, which are acute."""
+    names = names or [f"own_{index}" for index in range(sources[0].labels.shape[1])]
+    return fit_classifier(sources, names, first)
+
+
+def classify(classifier, cells, views=True):
     views = jnp.broadcast_to(jnp.array(views, bool), cells.shape[:2])
     return jax.device_get(jax.jit(type(classifier).__call__)(classifier, cells, views)[0])

@@ -135,7 +135,7 @@ def classifier_outputs(weights: Weights, cells, batch: Batch):
     head = jax.tree.map(lambda x: x[0], weights.classifier.attention)
     examples = cells[:, 0], batch.findings, 0 * batch.findings, batch.index % FOLDS
     gradient = jax.grad(attention.loss)(head, examples, batch.index[0])
-    return seen.belief.probability, seen.shares, seen.places, gradient
+    return seen.output.probability, seen.shares, seen.places, gradient
 
 
 def check_classifier() -> dict[str, float]:

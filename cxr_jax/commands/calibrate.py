@@ -1,7 +1,8 @@
 """Fits a model's probabilities and thresholds to one site, and writes it as a new export."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,36 +20,39 @@ from cxr_jax.data.tables.rows import listing
 from cxr_jax.data.xray.guards import Guards
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.images import Images
+from cxr_jax.evaluation.measures import escape_markdown, markdown_table, text_table
 from cxr_jax.findings.sensitivity import for_each_finding
-from cxr_jax.models.classifier.decisions import FEWEST_CASES
-from cxr_jax.models.classifier.site import Aim, Outcome, fit_site
+from cxr_jax.models.classifier.classifier import Classifier, cleared_views
+from cxr_jax.models.classifier.decisions import FEWEST_CASES, support
+from cxr_jax.models.classifier.examples import Labels, link_patients
+from cxr_jax.models.classifier.site import FEWEST_STUDIES, Aim, Outcome, Site, fit_site
 from cxr_jax.pipeline.part import Part
-from cxr_jax.reporting.model_card import escape_markdown, model_card
+from cxr_jax.reporting.model_card import model_card
 from cxr_jax.store.export import check_output, check_words, write_export
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.store.hub import local_folder
-from cxr_jax.store.seen import Seen, identities, read_seen
+from cxr_jax.store.hub import BUILTIN, local_folder
+from cxr_jax.store.seen import Seen, identities
 from cxr_jax.system import System
 
 OVERRIDES = "Say where a table's images are with --config.data.images=FOLDER."
 HEADINGS = ("Finding", "Cases", "Expected", "Threshold", "Sensitivity", "Specificity", "PPV", "NPV")
-NOTE = (
-    "Expected is the number of cases that the probabilities foretold before. Threshold goes from "
-    "old to new. The last four columns are cross-validated by patient."
+NOTES = (
+    "Expected is the number of cases that the old probabilities foretold.",
+    "The last four columns are cross-validated by patient.",
 )
 
 
 def flags(add: AddFlag) -> None:
     each = "as 0.9, or for each finding as effusion=0.9,edema=0.8"
-    add("--workdir", type=Path, required=True, metavar="RUN", help=MODEL)
-    add("--data", type=Path, required=True, metavar="SOURCE", help="labels, reports or marks")
+    add("--workdir", default=BUILTIN, metavar="RUN", help=f"{MODEL} (default: {BUILTIN})")
+    add("--data", type=Path, required=True, metavar="SOURCE", help="studies with labels or reports")
     add("--output", type=Path, required=True, metavar="DIR", help="a new folder for the export")
     add("--sensitivity", metavar="SHARE", help=f"of the true cases to report, {each}")
     add("--specificity", metavar="SHARE", help=f"of the other studies to leave unreported, {each}")
 
 
 def run(
-    workdir: Path,
+    workdir: str | Path,
     data: Path,
     output: Path,
     sensitivity: str | None = None,
@@ -59,63 +63,66 @@ def run(
     check_output(output)
     run = RunFolder(local_folder(workdir))
     system = run.system(overrides or {}, READING)
-    experiment, classifier = system.experiment, system.weights.classifier
-    if not classifier:
-        raise InputError(f"{workdir}: {experiment.config.system} has no classifier to calibrate")
+    experiment, old = system.experiment, system.weights.classifier
+    if not old:
+        raise InputError(f"{workdir}: {experiment.config.system} has no classifier to calibrate.")
     names = experiment.finding_names
     aims = _aims(sensitivity, specificity, names)
     check_words(system, run)
 
-    from cxr_jax.reporting.external import read_unseen  # it needs TensorFlow
+    # Imported here because they need TensorFlow, which a mistyped flag should not wait for.
+    from cxr_jax.reporting.external import read_unseen
+    from cxr_jax.training.classifier import labels_of, say_counts
 
-    def examine(images: Images) -> np.ndarray:
-        seen = system.examine(images)
-        assert seen
-        return np.column_stack([seen.case, seen.belief.probability, seen.belief.threshold])
-
-    part = read_unseen(system, run, other_source(system, data, overrides or {})).part
-    part = _as_predict_reads(part, experiment.preparation, run.guards(), data)
-    table = part.map(examine, 64, "Reading the site's studies")
-    case = table[:, 0].astype(int)
-    probabilities, thresholds = np.split(table[:, 1:], 2, axis=1)
-    labels = experiment.scorer(part.studies, names).truth_table
-    patients = [patient_key(study.patient) for study in part.studies]
-    calibration, outcomes = fit_site(
-        classifier.calibration, probabilities, labels, case, patients, aims
-    )
-    tells = (np.asarray(calibration.assessed)[case] > 0).any(0)
-    told = (np.asarray(classifier.calibration.assessed)[case] > 0).any(0)
-    rows, remarks = _describe(names, outcomes, np.median(thresholds, axis=0), told, tells)
-    if not rows:
+    unseen = read_unseen(system, run, other_source(system, data, overrides or {}))
+    part = _as_predict_reads(unseen.part, experiment.preparation, run.guards(), data)
+    say_counts(experiment, part.studies)
+    site = _examine(system, part, labels_of(experiment, part.studies))
+    if against := [i for i in range(len(names)) if site.runs_against(i)]:
+        areas = ", ".join(f"{names[i]} (AUC {site.auc(i):.2f})" for i in against)
+        raise InputError(
+            f"{data}: the labels run against the model, which ranks their cases below the other "
+            f"studies for {areas}. Check that 1 means present, and that each row names its image."
+        )
+    new, outcomes = fit_site(old, site, aims)
+    remarks = _remarks(names, site, outcomes, old, new)
+    if not outcomes:
         raise InputError(f"{data}: no finding could be calibrated. {' '.join(remarks)}")
 
-    # The new thresholds are the operating point, which `decode.sensitivity` must leave alone.
-    config = override(experiment.config, {"decode.sensitivity": "0.5"})
-    weights = system.weights._replace(classifier=classifier._replace(calibration=calibration))
-    new = System(dataclasses.replace(experiment, config=config), weights)
+    rows = [HEADINGS, *(_row(names[i], site, i, each, old) for i, each in outcomes.items())]
+    remarks = [*NOTES, *remarks, cleared_views(new)]
     section = [
         "## Calibration",
         f"It was then calibrated on {len(part):,} studies of one site. The scores and the lists "
         "above are from before that.",
-        "\n".join(
-            f"| {' | '.join(map(escape_markdown, row))} |"
-            for row in (HEADINGS, ["---"] * len(HEADINGS), *rows)
-        ),
-        escape_markdown(" ".join([NOTE, *remarks])),
+        markdown_table(rows),
+        escape_markdown(" ".join(remarks)),
     ]
     card = "\n\n".join([model_card(system, run).rstrip(), *section]) + "\n"
-    write_export(new, run, output, card, [Seen.of(identities(part)), *read_seen(run)])
-    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
-    for name, *cells in HEADINGS, *rows:
-        print("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
-    print("", *NOTE.replace(". ", ".\n").splitlines(), *remarks, sep="\n")
+    # The new thresholds are the operating point, which `decode.sensitivity` must leave alone.
+    config = override(experiment.config, {"decode.sensitivity": "0.5"})
+    experiment = dataclasses.replace(experiment, config=config)
+    system = System(experiment, system.weights._replace(classifier=new))
+    write_export(system, run, output, card, [Seen.of(identities(part), unseen.kind)])
+    print(text_table(rows), "", *remarks, sep="\n")
     say(f"The calibrated model is in {output}")
+
+
+def _examine(system: System, part: Part, labels: Labels) -> Site:
+    def examine(images: Images) -> np.ndarray:
+        seen = system.examine(images)
+        assert seen
+        return np.column_stack([seen.case, seen.output.probability])
+
+    table = part.map(examine, 64, "Reading the site's studies")
+    patients = link_patients([patient_key(study.patient) for study in part.studies], part.keys)
+    return Site(table[:, 1:], labels, table[:, 0].astype(int), np.array(patients))
 
 
 def _as_predict_reads(
     part: Part, preparation: Preparation, guards: Guards | None, data: Path
 ) -> Part:
-    """Without the studies that guards act on, whose probabilities here no report would have."""
+    """Leaves out the studies that guards act on, since no report would have their probabilities."""
 
     def is_plain(study: Study) -> bool:
         try:
@@ -143,39 +150,38 @@ def _aims(sensitivity: str | None, specificity: str | None, names: Sequence[str]
     return [Aim(*(each.get(name) for each in shares)) for name in names]
 
 
-def _describe(
-    names: Sequence[str],
-    outcomes: Sequence[Outcome],
-    thresholds: np.ndarray,
-    told: np.ndarray,
-    tells: np.ndarray,
-) -> tuple[list[list[str]], list[str]]:
-    """A row for each finding that was calibrated, and sentences about the others."""
-    rows, groups = [], dict[str, list[str]]()
-    for name, outcome, old, before, now in zip(
-        names, outcomes, thresholds, told, tells, strict=True
-    ):
-        truth, cases = outcome.labels == 1, int(outcome.labels.sum())
-        if now != before:
-            title = "Now assessed" if now else "No longer assessed, since it cannot tell them here"
-            groups.setdefault(title, []).append(name)
-        if outcome.correction and outcome.flagged is not None:
-            flagged = outcome.flagged > 0
-            shares = flagged[truth], ~flagged[~truth], truth[flagged], ~truth[~flagged]
-            rows.append(
-                [
-                    name,
-                    f"{cases} of {len(truth)}",
-                    f"{outcome.probabilities.sum():.0f}",
-                    f"{old:.3f} to {outcome.correction.threshold:.3f}",
-                    *(f"{each.mean():.2f}" if len(each) else "-" for each in shares),
-                ]
-            )
-        elif not len(truth):
-            groups.setdefault("Unchanged, with no labels here", []).append(name)
-        elif now:
+def _row(name: str, site: Site, finding: int, outcome: Outcome, old: Classifier) -> list[str]:
+    truth, flagged = site.labels[outcome.rows, finding] == 1, outcome.flagged
+    shares = flagged[truth], ~flagged[~truth], truth[flagged], ~truth[~flagged]
+    threshold = np.median(old.calibration.threshold[site.case[outcome.rows], finding])
+    return [
+        name,
+        f"{truth.sum()} of {len(truth)}",
+        f"{site.probabilities[outcome.rows, finding].sum():.0f}",
+        f"{threshold:.3f} to {outcome.correction.threshold:.3f}",
+        *(f"{each.mean():.2f}" if len(each) else "-" for each in shares),
+    ]
+
+
+def _remarks(
+    names: Sequence[str], site: Site, outcomes: Collection[int], old: Classifier, new: Classifier
+) -> list[str]:
+    """Returns sentences on the findings that were not corrected, or are newly assessed or not."""
+    before, now = (np.asarray(x.calibration.assessed)[site.case].any(0) for x in (old, new))
+    groups = defaultdict(list)
+    for index, (name, truth) in enumerate(zip(names, site.labels.T, strict=True)):
+        counted = f"{name} ({np.nansum(truth):.0f} of {np.isfinite(truth).sum()})"
+        if now[index] != before[index]:
+            groups["Now assessed" if now[index] else "No longer assessed"].append(counted)
+        elif np.isnan(truth).all():
+            groups["Unchanged, with no labels here"].append(name)
+        elif not now[index]:
+            groups["Still not assessed on these views"].append(name)
+        elif support(truth) < FEWEST_CASES:
             title = f"Unchanged, with too few cases (it takes {FEWEST_CASES}, and as many without)"
-            groups.setdefault(title, []).append(f"{name} ({cases} of {len(truth)})")
-        elif not before:
-            groups.setdefault("Still not assessed on these views", []).append(name)
-    return rows, [f"{title}: {', '.join(group)}." for title, group in groups.items()]
+            groups[title].append(counted)
+        elif index not in outcomes:
+            groups["Unchanged, since it is not clearly better than chance here"].append(counted)
+    if views := [name for name, x in new.view_tests.cases().items() if x not in site.supplied]:
+        groups[f"Unchanged, with under {FEWEST_STUDIES} studies here, are these views"] = views
+    return [f"{title}: {', '.join(group)}." for title, group in groups.items()]

@@ -1,4 +1,4 @@
-"""All that was trained or fitted, and what its classifier sees in a batch."""
+"""Holds all that was trained or fitted, and runs its classifier and locator on a batch."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ from cxr_jax.models.classifier.views import LATERAL, case_of
 
 
 class Examination(NamedTuple):
-    """Text and pictures are both made from it."""
+    """What the classifier and the locator see in a batch. Text and pictures are made from it."""
 
-    belief: ClassifierOutput
+    output: ClassifierOutput
     case: Int[Array | np.ndarray, " batch"]  # which kinds of view each study has
     shares: Maps  # of each cell in the log-odds
     places: Maps | None  # the locator's
@@ -28,8 +28,8 @@ class Weights(NamedTuple):
 
     def examine(self, cells: Cells, views: Bool[Array, "batch views"]) -> Examination:
         assert self.classifier
-        belief, shares = self.classifier(cells, views)
+        output, shares = self.classifier(cells, views)
         kinds, places = self.classifier.kinds(cells, views), None
         if self.locator:  # boxes are drawn on frontal views
             places = self.locator(cells) * ~kinds[..., LATERAL, None, None]
-        return Examination(belief, case_of(jnp.sum(kinds, 1)), shares, places)
+        return Examination(output, case_of(jnp.sum(kinds, 1)), shares, places)

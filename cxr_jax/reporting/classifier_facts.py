@@ -1,4 +1,4 @@
-"""What a classifier and a locator measured of themselves in training, for the metrics."""
+"""Lists what cross-validation measured of a classifier and a locator, for the metrics."""
 
 from typing import Any
 
@@ -9,22 +9,15 @@ from cxr_jax.system import System
 
 
 def classifier_facts(system: System, views: int = 2) -> dict[str, Any]:
-    """The first figures of a finding are for the usual study with this many views."""
+    """Returns each finding's figures. Those outside `by_view` are for this many views."""
     classifier, locator = system.weights.classifier, system.weights.locator
     if not classifier or not classifier.calibration.support.any():  # older `best` measured none
         return {}
     names, tables = system.experiment.finding_names, classifier.calibration
     support = np.asarray(tables.support)
-    # A kind of view that the tests never give has no studies, or only borrowed figures.
-    possible = {PA, *(kind for kind, x in enumerate(classifier.view_tests.kernel, 1) if x.any())}
-    cases = {
-        classifier.view_tests.name(case): index
-        for index, case in enumerate(CASES)
-        if len(set(case)) == len(case)
-        and set(case) <= possible
-        and (len(case) < 2 or LATERAL in case)
-    }
-    usual = CASES.index((PA, LATERAL) if views > 1 and LATERAL in possible else (PA,))
+    cases = classifier.view_tests.cases()
+    pair = CASES.index((PA, LATERAL))
+    usual = pair if views > 1 and pair in cases.values() else CASES.index((PA,))
 
     def figures(case: int, finding: int) -> dict[str, Any]:
         return {

@@ -17,7 +17,8 @@ from cxr_jax.evaluation.controls import best_fixed_report
 from cxr_jax.pipeline.corpus import Corpus, make_part
 from cxr_jax.pipeline.part import Part
 from cxr_jax.reporting.assessment import observe
-from cxr_jax.reporting.results import write_results
+from cxr_jax.reporting.result_files import publish
+from cxr_jax.reporting.results import score
 from cxr_jax.reporting.scoring import known_findings
 from cxr_jax.store.folder import CONTENTS, RunFolder
 from cxr_jax.store.formats import encoder_identity
@@ -81,13 +82,14 @@ def validate_elsewhere(
     settings = _settings(config, run)
     external |= {"settings": settings, "encoder_sha256": encoder_identity(run.header())}
     about = {"dataset": kind, "external": external | {"identity": fingerprint(identity)}}
-    scorer = experiment.scorer(part.studies, known_findings(experiment, part.studies), scores)
+    names = known_findings(experiment, part.studies)
+    results = score(experiment, run, assessment, scores, names=names, about=about)
     with RunFolder(output).locked():
         _check_output(output, run, identity)
         write_json(output / IDENTITY, identity)
         write_json(output / "split.json", split)
         (experiment.own_vocabulary or experiment.vocabulary).save(output / "vocabulary.json")
-        write_results(experiment, run, assessment, scorer, output, about, grouped=True)
+        publish(results, output)
 
 
 def _settings(config: ConfigDict, run: RunFolder) -> dict[str, Any]:

@@ -67,6 +67,19 @@ def measures_of(metrics: Scores, style: Style) -> dict[str, list[Measure]]:
     return {name: members for name, members in held.items() if members}
 
 
+def clearing_rows(clearing: Mapping[str, Scores]) -> list[list[str]]:
+    """Returns a table of the studies that were cleared, or no row if none was counted."""
+    rows = [["", "Studies", "Share", "95% interval", "Shuffled images"]]
+    for view, kinds in clearing.items():
+        for kind, label in CLEARED.items():
+            if (total := kinds[kind]["studies"]) and (view == "all" or len(clearing) > 2):
+                cleared, blind = kinds[kind]["cleared"], kinds["shuffled"][kind]["cleared"]
+                shares = f"{cleared / total:.0%}", "{:.0%}-{:.0%}".format(*kinds[kind]["interval"])
+                name = label if view == "all" else f"{view}: {label.lower()}"
+                rows.append([name, f"{cleared:,} of {total:,}", *shares, f"{blind / total:.0%}"])
+    return rows if rows[1:] else []
+
+
 def unassessed_in(metrics: Scores) -> list[str]:
     """Returns the findings that the classifier assesses on no view."""
     return [

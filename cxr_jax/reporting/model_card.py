@@ -1,4 +1,4 @@
-"""An export's README.md: what the model learnt from, how it scored, and what it cannot do."""
+"""Writes an export's README.md: the model's data, its scores and its limits."""
 
 import re
 from collections.abc import Mapping
@@ -8,40 +8,45 @@ from typing import Any
 from cxr_jax import __version__
 from cxr_jax.base.errors import InputError
 from cxr_jax.evaluation.controls import CONTROLS
+from cxr_jax.evaluation.measures import Measure, escape_markdown, markdown_table, measure
+from cxr_jax.models.classifier.classifier import cleared_views
 from cxr_jax.reporting.classifier_facts import classifier_facts
-from cxr_jax.reporting.measures import Style, sources_of, styles_of
+from cxr_jax.reporting.measures import Style, clearing_rows, sources_of, styles_of
 from cxr_jax.store.export import CARD
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.system import System
 
-_SCORES = {
-    "bleu_4": "BLEU-4",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "finding_f1": "Finding F1",
-    "mean_auc": "Mean AUC",
-}
-_LIMITS = """\
-- It misses findings and invents them. Silence on a finding is no evidence against it.
-- Its scores are for one source of data, and may be far lower elsewhere. Check it on your own with
+_SCORES = [
+    *map(measure, ("bleu_4", "rouge_l", "cider", "finding_f1")),
+    Measure("mean_auc", "Mean AUC"),
+]
+_SEEN = """\
+- `seen.json` holds salted hashes of the pictures that it learnt from, and of the patients of public
+  datasets. Whoever has a picture can test whether it is among them. Nothing here can be tested
+  against a private patient's id.
+"""
+_LIMITS = f"""\
+- It misses findings and invents them. Silence on a finding is no evidence against it, and a cleared
+  study can have an acute one.
+- Its scores may be far lower at another hospital. Check it on your own films with
   `cxr-jax evaluate --workdir=THIS --data=SOURCE --output=DIR`.
 - It may tell a finding by what comes with it, such as a pneumothorax by its drain, and so miss
   the untreated cases.
 - Unless it is given a prior study as context, it knows nothing of change over time.
-- `vocabulary.json`, and `wording.json` if there is one, hold words and common sentences of the
+- If it has a decoder, `vocabulary.json` and `wording.json` hold words and common sentences of the
   training reports. Of a user's own reports, only what three patients share is kept.
-- `seen.json` holds salted hashes of the patients and pictures that it learnt from. Whoever has a
-  patient's id or picture can test whether it is among them. Short ids, such as record numbers, can
-  all be tried and so recovered: if they are private, delete that file before sharing this folder.
-- `program.jaxexport` ages with JAX, which promises to load it for six months only. Exporting again
-  renews it, and the other files do not depend on it.
+{_SEEN}\
+- `program.jaxexport`, if there is one, ages with JAX, which promises to load it for six months
+  only. Exporting again renews it, and the other files do not depend on it.
 """
 
 
-def model_card(system: System, run: RunFolder) -> str:
+def model_card(system: System, run: RunFolder, own: Mapping[str, str] | None = None) -> str:
+    """Returns the card, in Markdown. `own` adds or replaces sections, by their titles."""
     experiment = system.experiment
     if (run.path / CARD).exists() and not run.has_begun:  # an export of an export
-        return (run.path / CARD).read_text(encoding="utf-8")
+        card = (run.path / CARD).read_text(encoding="utf-8")
+        return re.sub(r"- `seen.json` .*\n(  .*\n)*", _SEEN, card)  # format 3's held more
     config, dataset, file = experiment.config, experiment.dataset, run.path / "metrics.json"
     metrics = run.metrics()
     try:
@@ -85,7 +90,7 @@ def model_card(system: System, run: RunFolder) -> str:
             f"# {escape_markdown(config.system)} on {dataset.name}",
             f"Writes chest X-ray reports. Exported by cxr-jax {__version__}; open it with "
             "`cxr_jax.load`.\n\n**Research software, not a medical device. Not for clinical use.**",
-            *(f"## {title}\n\n{text}" for title, text in sections.items()),
+            *(f"## {title}\n\n{text}" for title, text in (sections | dict(own or {})).items()),
         ]
     )
 
@@ -107,22 +112,20 @@ def _scores(metrics: Mapping[str, Any]) -> str:
 def _table(title: str, style: Style, signature: str) -> str:
     rows = {"The model": style.scores}
     rows |= {f"Control: {CONTROLS[name].lower()}": x for name, x in style.controls.items()}
-    keys = [key for key in _SCORES if style.scores.get(key) is not None]
+    columns = [each for each in _SCORES if style.scores.get(each.key) is not None]
     table = [
-        ["", *(_SCORES[key] for key in keys)],
-        ["---"] * (len(keys) + 1),
-        *(
-            [name, *("" if x.get(key) is None else f"{x[key]:.3f}" for key in keys)]
-            for name, x in rows.items()
-        ),
+        ["", *(each.label for each in columns)],
+        *([name, *(each.format(x.get(each.key)) for each in columns)] for name, x in rows.items()),
     ]
-    lines = "\n".join(f"| {' | '.join(cells)} |" for cells in table)
-    return f"{title} (`{signature}`):\n\n{lines}\n\n{style.verdict}"
+    blocks = [f"{title} (`{signature}`):", markdown_table(table), style.verdict]
+    if cleared := clearing_rows(style.clearing):
+        blocks.append(markdown_table(cleared))
+    return "\n\n".join(blocks)
 
 
 def _not_assessed(system: System) -> str:
     names, findings = system.experiment.finding_names, classifier_facts(system).get("classifier")
-    if not (findings and system.experiment.is_careful):
+    if not (findings and system.weights.classifier and system.experiment.is_careful):
         return (
             f"Only these findings were scored: {escape_markdown(', '.join(names))}. Its text may "
             "assert or deny others, such as a pneumothorax, and give sides and sizes, with nothing "
@@ -134,11 +137,5 @@ def _not_assessed(system: System) -> str:
         lines.append(
             f"- On {view} views it assesses: {escape_markdown(', '.join(assessed)) or 'none'}."
         )
-    return "\n".join(
-        [*lines, "", "Nothing else is assessed, a pneumothorax included unless it is named here."]
-    )
-
-
-def escape_markdown(text: str) -> str:
-    """A user's text stays text."""
-    return re.sub(r"([\\`*\[\]<>|])", r"\\\1", " ".join(text.split()))
+    rest = "Nothing else is assessed, a pneumothorax included unless it is named here."
+    return "\n".join([*lines, "", rest, cleared_views(system.weights.classifier)])

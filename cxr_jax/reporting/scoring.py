@@ -19,12 +19,12 @@ from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
 
 
 def scored_texts(experiment: Experiment, predictions: Sequence[Prediction]) -> list[str]:
-    """Only the section that the references have."""
+    """Returns the section of each text that the references have."""
     return [prediction.section(experiment.config.data.section) for prediction in predictions]
 
 
 def known_findings(experiment: Experiment, studies: Sequence[Study]) -> list[str]:
-    """Those of the model that another source can score."""
+    """Lists the model's findings that these studies have labels for."""
     reports, labels = [s.report for s in studies], [s.labels for s in studies]
     truth = truth_table(reports, labels, experiment.finding_names, experiment.labeler)
     known = (~np.isnan(truth)).any(0)
@@ -51,8 +51,9 @@ def evaluate(
     controls: Mapping[str, Sequence[str]],
     shuffled: Sequence[Prediction] | None = None,
 ) -> dict[str, Any]:
-    """`test`, `controls`, `paired` and `verdict`. `shuffled` is as `Assessment` has it."""
+    """Returns `test`, `controls`, `paired` and `verdict`. `shuffled` is as in `Assessment`."""
     result = scorer.evaluate(texts, controls)
+    result["test"]["counts"] = _counts(scorer, texts)
     if predictions[0].probabilities:
         shuffled = shuffled or [predictions[i] for i in shuffled_order(len(texts), scorer.patients)]
         for scores, own in (
@@ -90,7 +91,7 @@ def by_group(
     names: Sequence[str],
     shuffled: Sequence[Prediction] | None = None,
 ) -> dict[str, Any]:
-    """By view, sex and age, each group beside its own shuffled images."""
+    """Scores by view, sex and age, each group beside its own shuffled images."""
 
     def of_group(rows: Sequence[int]) -> dict[str, Any]:
         scorer = experiment.scorer([studies[row] for row in rows], names)
@@ -98,6 +99,7 @@ def by_group(
         blind = [own[index] for index in shuffled_order(len(rows), scorer.patients)]
         blind = [shuffled[row] for row in rows] if shuffled else blind
         scores = point_scores(experiment, scorer, own)
+        scores["counts"] = _counts(scorer, scored_texts(experiment, own))
         return scores | {"shuffled": point_scores(experiment, scorer, blind)}
 
     groups = groups_of(studies).items()
@@ -137,8 +139,15 @@ def clearing(
     return {"clearing": {view: of_view(rows) for view, rows in views.items()}}
 
 
+def _counts(scorer: Scorer, texts: Sequence[str]) -> dict[str, Any]:
+    """Counts the normal studies, the abnormal ones, and each finding's cases."""
+    each, cases = scorer.per_study(texts), (scorer.truth_table == 1).sum(0).tolist()
+    kinds = {kind: int(each[kind].sum()) for kind in ("normal", "abnormal")}
+    return kinds | {"cases": dict(zip(scorer.names, cases, strict=True))}
+
+
 def _share(cleared: np.ndarray) -> dict[str, Any]:
-    """The counts, and Wilson's 95% interval of their ratio."""
+    """Returns the counts, and Wilson's 95% interval of their ratio."""
     count, total = int(cleared.sum()), len(cleared)
     ends = binomtest(count, total).proportion_ci(method="wilson") if total else None
     return {"cleared": count, "studies": total, "interval": ends and list(map(float, ends))}

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from cxr_jax.evaluation.measures import text_table
 from cxr_jax.findings.terms import clinical_name
-from cxr_jax.reporting.measures import (
-    CLEARED,
+from cxr_jax.reporting.measures import (, clearing_rows
     Scores,
     Style,
     measures_of,
@@ -62,15 +61,7 @@ def _scores_table(metrics: Scores, style: Style) -> str:
 
 
 def _clearing_table(style: Style) -> str:
-    rows = [["", "Studies", "Share", "95% interval", "Shuffled images"]]
-    for view, kinds in style.clearing.items():
-        for kind, label in CLEARED.items():
-            if (total := kinds[kind]["studies"]) and (view == "all" or len(style.clearing) > 2):
-                cleared, blind = kinds[kind]["cleared"], kinds["shuffled"][kind]["cleared"]
-                shares = f"{cleared / total:.0%}", "{:.0%}-{:.0%}".format(*kinds[kind]["interval"])
-                name = label if view == "all" else f"{view}: {label.lower()}"
-                rows.append([name, f"{cleared:,} of {total:,}", *shares, f"{blind / total:.0%}"])
-    return text_table(rows) if rows[1:] else ""
+    return text_table(rows) if (rows := clearing_rows(style.clearing)) else ""
 
 
 def _wrap(text: str) -> str:

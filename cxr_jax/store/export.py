@@ -133,7 +133,7 @@ def _serialized_program(system: System) -> bytes:
         images = Images(tuple(encode(*pair, pixels) for pair in each), views[None])
         own = jax.tree.map(jnp.asarray, system.weights)
         if experiment.language_model or not experiment.has_decoder:
-            return jnp.asarray(experiment.classify(own, images).belief.probability)[0]
+            return jnp.asarray(experiment.classify(own, images).output.probability)[0]
         return experiment.generator.search_tokens(
             own.variables, images, experiment.flags(own, images)
         )[0]

@@ -1,6 +1,6 @@
-"""model.safetensors: the variables, the classifier and the locator, with checksums."""
+"""Writes and reads model.safetensors: the variables, classifier and locator, with checksums."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, fingerprint
 from cxr_jax.encoders.weights import tensors_sha256
 from cxr_jax.experiment import Experiment
+from cxr_jax.models.backbone import without_published
 from cxr_jax.models.classifier.attention import Attention
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.clearing import Clearing
 from cxr_jax.models.classifier.locator import Locator
 from cxr_jax.models.classifier.views import ViewTests
 from cxr_jax.models.weights import Weights
-from cxr_jax.store.migrations import old_classifier
+from cxr_jax.store.formats.classifier import old_classifier
 
 
 def write_model(path: Path, weights: Weights, experiment: Experiment) -> None:
@@ -31,7 +33,7 @@ def write_model(path: Path, weights: Weights, experiment: Experiment) -> None:
 
 
 def read_model(path: Path, experiment: Experiment, decoder: bool = True) -> Weights:
-    """Once it is known to fit the experiment. Without `decoder`, that is left out, untraced."""
+    """Reads a model, and checks that it fits the experiment. The decoder can be left out."""
     weights = read_weights(path, experiment)
     model = experiment.model if decoder else experiment.backbone
     key = jax.eval_shape(jax.random.key, 0)  # a real one would have to be compiled
@@ -72,27 +74,32 @@ def read_weights(path: Path, experiment: Experiment) -> Weights:
     if words and words != _words(experiment):
         raise InputError(f"{path}: was trained with another vocabulary.json or wording.json")
     try:
-        return _nested(tensors)
+        weights = _nested(tensors, experiment.finding_names)
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path}: its classifier is damaged ({error!r:.200})") from error
+    return weights._replace(variables=experiment.backbone.with_published(weights.variables))
 
 
 def _flat(weights: Weights) -> dict[str, np.ndarray]:
-    tree = {**weights.variables, "classifier": weights.classifier, "locator": weights.locator}
+    variables = without_published(weights.variables)
+    tree = {**variables, "classifier": weights.classifier, "locator": weights.locator}
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
 
-def _nested(tensors: Mapping[str, np.ndarray]) -> Weights:
+def _nested(tensors: Mapping[str, np.ndarray], names: Sequence[str]) -> Weights:
     tree = {"params": {}, "constants": {}} | unflatten_dict(dict(tensors), sep="/")
     classifier, locator = tree.pop("classifier", None), tree.pop("locator", None)
     if old := tree["constants"].pop("classifier", None):
-        classifier = old_classifier(old)
+        classifier = old_classifier(old, names)
     elif classifier:
         tests, calibration = classifier.pop("view_tests"), classifier.pop("calibration")
+        calibration.pop("rule_out", None)  # format 3 had these limits, and no `clearing`
+        clearing = classifier.pop("clearing", None)
         parts: dict[str, Any] = {
             "view_tests": ViewTests(**tests),
             "calibration": Calibration(**calibration),
+            "clearing": Clearing(**clearing) if clearing else Clearing.without_limits(names),
         }
         if attention := classifier.pop("attention", None):
             parts["attention"] = Attention(**attention)

@@ -19,16 +19,19 @@ from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.program import program
 from cxr_jax.encoders.images import Images
+from cxr_jax.evaluation.measures import text_table
 from cxr_jax.evaluation.truth import truth_table
 from cxr_jax.experiment import Experiment
 from cxr_jax.models.backbone import Variables
+from cxr_jax.models.classifier.classifier import cleared_views
 from cxr_jax.models.classifier.decisions import FEWEST_CASES, MIN_AUC
-from cxr_jax.models.classifier.examples import Boxed, Examples, Labels, Pooled, Rows
+from cxr_jax.models.classifier.examples import Boxed, Examples, Labels, Pooled, Rows, link_patients
 from cxr_jax.models.classifier.fitting import fit_classifier
 from cxr_jax.models.classifier.locator import fit_locator
 from cxr_jax.models.weights import Weights
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.pipeline.part import Part
+from cxr_jax.store.seen import identities
 from cxr_jax.text.protocols import get_protocol
 from cxr_jax.training.extra import Extra
 from cxr_jax.training.rad_dino import visible_boxes
@@ -40,83 +43,71 @@ class ClassifierFit:
     corpus: Corpus
     extras: Sequence[Extra]
     first: Weights | None = None  # of a run that is being fine-tuned
+    # Where the encoder has learnt from the sources, these studies of each calibrate in their place.
+    held_out: Sequence[Part | None] = ()
 
     def __call__(self, variables: Variables) -> Weights:
-        placed = devices.local_devices().replicate(variables)
-        train, val, *extras = (
-            self._examples(placed, part, labels)
-            for part, labels in zip(self._parts, self._labels, strict=True)
-        )
-        if self.experiment.encoder.is_trained:
-            train = dataclasses.replace(train, validation=val)
+        placed, names = devices.local_devices().replicate(variables), self.experiment.finding_names
+        parts = [*self._sources, *filter(None, self.held_out)]
+        patients, pictures = zip(*identities(*parts), strict=True)
+        linked = iter(link_patients(list(map(patient_key, patients)), pictures))
+        each = (self._examples(placed, x, [*itertools.islice(linked, len(x))]) for x in parts)
+        sources = [next(each) for _ in self._sources]
+        for index, part in enumerate(self.held_out):
+            if part:
+                sources[index] = dataclasses.replace(sources[index], validation=next(each))
         first = self.first or Weights({})
-        classifier = fit_classifier([train, *extras], first.classifier)
-        locator = fit_locator([train, *extras])
+        classifier, locator = fit_classifier(sources, names, first.classifier), fit_locator(sources)
         if first.locator:
-            locator = first.locator.updated(locator, len(self.experiment.finding_names))
+            locator = first.locator.updated(locator, len(names))
         return Weights(variables, classifier, locator)
 
+    def say_counts(self) -> None:
+        say_counts(self.experiment, [study for part in self._sources for study in part.studies])
+
     def say_changes(self, weights: Weights) -> None:
-        """What it can tell, and what fine-tuning did to each finding."""
+        """Says which findings are assessed, what fine-tuning did, and which views are cleared."""
         assert weights.classifier
         names, new = np.array(self.experiment.finding_names), weights.classifier.calibration
-        groups = {"Assessed": np.asarray(new.assessed).any(0)}
-        for index in np.flatnonzero(~groups["Assessed"]):
-            case = new.support[:, index].argmax()
-            cases, area = int(new.support[case, index]), new.auc[case, index]
-            if cases < FEWEST_CASES:
-                say(f"Not assessed: {names[index]}, with {cases} cases. It takes {FEWEST_CASES}")
-            else:
-                cause = f"an AUC of {area:.2f} on {cases} cases. It takes a sure {MIN_AUC:.2f}"
-                say(f"Not assessed: {names[index]}, with {cause}")
+        assessed, few = np.asarray(new.assessed).any(0), new.support.max(0) < FEWEST_CASES
+        groups = {
+            "Assessed": assessed,
+            f"Not assessed, with under {FEWEST_CASES} cases": ~assessed & few,
+            f"Not assessed, with no AUC clearly above {MIN_AUC:.2f}": ~assessed & ~few,
+        }
         if self.first and self.first.classifier:
-            old, kept = (
-                np.asarray(self.first.classifier.calibration.scale),
-                np.zeros(len(names), bool),
-            )
+            old, kept = self.first.classifier.calibration.scale, np.zeros(len(names), bool)
             kept[: old.shape[1]] = (new.scale[:, : old.shape[1]] == old).all(0)
-            groups |= {
-                "Updated by fine-tuning": ~kept,
-                "Kept as they were, for too few cases": kept,
-            }
+            groups |= {"Updated by fine-tuning": ~kept, "Kept, for too few new cases": kept}
         for title, chosen in groups.items():
             if chosen.any():
                 say(textwrap.fill(f"{title}: {', '.join(names[chosen])}", 100))
+        say(textwrap.fill(cleared_views(weights.classifier), 100))
 
     @property
-    def _parts(self) -> list[Part]:
-        return [self.corpus.train, self.corpus.val, *(extra.train for extra in self.extras)]
+    def _sources(self) -> list[Part]:
+        return [self.corpus.train, *(extra.train for extra in self.extras)]
 
-    @functools.cached_property
-    def _labels(self) -> list[Labels]:
-        names, labeler = self.experiment.finding_names, self.experiment.labeler
-
-        def of(studies: Sequence[Study]) -> Labels:
-            reports, labels = [s.report for s in studies], [s.labels for s in studies]
-            return truth_table(reports, labels, names, labeler).astype(np.float32)
-
-        return [of(part.studies) for part in self._parts]
-
-    def _examples(self, variables: Variables, part: Part, labels: Labels) -> Examples:
+    def _examples(self, variables: Variables, part: Part, patients: Sequence[str]) -> Examples:
         def read(rows: Rows, pooling: Float[np.ndarray, "zones cells"]) -> Pooled:
             pool = functools.partial(self._pool, (variables, pooling))
             return part.select(rows).map(pool, 32, "Pooling features")
 
-        def hints(row: int) -> set[Hashable]:
+        def report_ngrams(row: int) -> set[Hashable]:
             words = get_protocol("report").tokens(part.studies[row].report)
             return {*zip(words), *itertools.pairwise(words)}
 
         names, slots = self.experiment.finding_names, range(part.slots)
         size = self.experiment.preparation.size
         return Examples(
-            labels=labels,
-            patients=[patient_key(study.patient) for study in part.studies],
+            labels=labels_of(self.experiment, part.studies),
+            patients=patients,
             views=np.array(slots) < np.array([[len(keys)] for keys in part.keys]),
             positions=np.array([(*s.positions, "", "")[: part.slots] for s in part.studies]),
             cells=self.experiment.cells_shape[0],
             read=read,
-            enlarged=np.array([_is_enlarged(s.images[0], size) for s in part.studies]),
-            hints=hints,
+            enlarged=np.array([is_enlarged(s.images[0], size) for s in part.studies]),
+            report_ngrams=report_ngrams,
             boxed=[
                 Boxed(row, names.index(name), boxes)
                 for row, study in enumerate(part.studies)
@@ -131,8 +122,22 @@ class ClassifierFit:
         return (pooling @ self.experiment.cells(variables, images)).astype(jnp.float16)
 
 
-def _is_enlarged(path: Path, size: int) -> bool:
-    """By its header alone. DICOM files, which Pillow cannot open, are never so small."""
+def labels_of(experiment: Experiment, studies: Sequence[Study]) -> Labels:
+    reports, labels = [s.report for s in studies], [s.labels for s in studies]
+    return np.float32(truth_table(reports, labels, experiment.finding_names, experiment.labeler))
+
+
+def say_counts(experiment: Experiment, studies: Sequence[Study]) -> None:
+    """Prints how the labels were read, so that a mistake shows before anything learns from it."""
+    rows = [["Finding", "Positive", "Negative", "Unknown", "With a box"]]
+    for name, own in zip(experiment.finding_names, labels_of(experiment, studies).T, strict=True):
+        boxed = [bool(study.boxes.get(name)) for study in studies]
+        rows.append([name, *(f"{np.sum(x):,}" for x in (own == 1, own == 0, np.isnan(own), boxed))])
+    say(text_table(rows))
+
+
+def is_enlarged(path: Path, size: int) -> bool:
+    """Reads from its header whether an image is under `size`. A DICOM file never is."""
     with contextlib.suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
         return min(image.size) < size
     return False

@@ -27,7 +27,7 @@ from cxr_jax.models.weights import Weights
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.pipeline.part import Part
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.store.migrations import old_classifier
+from cxr_jax.store.formats.classifier import old_classifier
 from cxr_jax.store.model_file import read_weights, write_model
 from cxr_jax.store.privacy import reports_to_learn
 from cxr_jax.store.seen import Seen, identities, write_seen
@@ -143,7 +143,7 @@ def _completer(
     if experiment.encoder.is_trained:
         inherited = first.weights if first else None
         return ClassifierFit(experiment, corpus, extras, kept(FIRST_CLASSIFIER, inherited))
-    fitted = stored or kept(CLASSIFIER) or _from_old_checkpoint(folder)
+    fitted = stored or kept(CLASSIFIER) or _from_old_checkpoint(folder, experiment)
     devices.wait_for_hosts("looked for a classifier")
     if not fitted:
         fitted = _fit_classifier(experiment, corpus, extras, first, variables)
@@ -177,13 +177,13 @@ def _fit_classifier(
     return fitted
 
 
-def _from_old_checkpoint(folder: RunFolder) -> Weights | None:
+def _from_old_checkpoint(folder: RunFolder, experiment: Experiment) -> Weights | None:
     """Formats 1 and 2 kept the classifier among the decoder's constants."""
     if not folder.history() or not (epoch := (saved := Checkpoints(folder.checkpoints)).latest()):
         return None
     arrays, prefix = saved.read(epoch)[0], "constants-classifier-"
     old = {path.removeprefix(prefix): x for path, x in arrays.items() if path.startswith(prefix)}
-    return Weights({}, old_classifier(old)) if old else None
+    return Weights({}, old_classifier(old, experiment.finding_names)) if old else None
 
 
 def _train_decoder(

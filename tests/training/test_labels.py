@@ -196,7 +196,7 @@ def test_fine_tuning_on_labels_adds_a_finding_and_says_what_it_updated(
     main(["--config=custom", *flags, "--config.data.findings=chest_tube", f"--workdir={tmp_path}"])
     said = capsys.readouterr().err
     assert "Updated by fine-tuning: effusion, chest_tube\n" in said
-    assert re.search("Kept as they were.*cardiomegaly", said)
+    assert re.search("Kept, for too few new cases.*cardiomegaly", said)
     image = [table.parent / "images/7000.png"]
     old, new = (cxr_jax.load(x).generate(image)[0].probabilities for x in (grounded_run, tmp_path))
     assert list(new) == [*old, "chest_tube"]
@@ -242,8 +242,9 @@ def test_calibrate_writes_an_export_for_the_site(run, other, tmp_path, capsys):
             "--sensitivity=0.8",
         ]
     )
-    printed = capsys.readouterr().out
+    printed, said = capsys.readouterr()
     cases = sum(row["Chest tube"] == "1" for row in rows(other))
+    assert re.search(rf"chest_tube +{cases} +{90 - cases} +0 +0\n", said)
     sensitivity = re.search(rf"chest_tube +{cases} of 90 .* to \S+ +(\S+)", printed)[1]
     assert 0.65 < float(sensitivity) < 0.95 and "PPV" in printed and contents(run) == before
     truth = [row for row in rows(other) if row["Chest tube"] == "1"]
@@ -314,11 +315,15 @@ def test_runs_with_other_findings_are_ranked_by_the_auc_of_those_they_share(run,
 
 def test_calibrate_refuses_what_it_cannot_do(run, tiny_run, other, tmp_path):
     few = write_site(tmp_path / "few", 8500, 12)
+    inverted = other.with_name("inverted.csv")
+    inverted.write_text(re.sub(r"(?m)[01]$", lambda x: str(1 - int(x[0])), other.read_text()))
     flags = "calibrate", f"--output={tmp_path}/out"
     assert re.search(
         r"too few cases.*chest_tube \(\d of 12\)",
         refusal(*flags, f"--workdir={run}", f"--data={few}"),
     )
+    said = refusal(*flags, f"--workdir={run}", f"--data={inverted}")
+    assert re.search(r"run against the model.* chest_tube \(AUC 0.0\d\)", said)
     assert "has no classifier" in refusal(*flags, f"--workdir={tiny_run}", f"--data={other}")
     aims = "--sensitivity=0.9", "--specificity=effusion=0.9"
     assert "both set" in refusal(*flags, f"--workdir={run}", f"--data={other}", *aims)

@@ -53,7 +53,7 @@ class StudyScores:
             acute_probability=float(output.acute_probability[row]),
             clearable=bool(output.clearable[row]),
             no_pneumothorax=bool(output.no_pneumothorax[row]),
-            has_limits=bool(getattr(output, "has_limits", output.clearable)[row]),
+            has_limits=bool(output.has_limits[row]),
         )
 
     @functools.cached_property

@@ -1,4 +1,6 @@
-"""From held-out scores of one finding to probabilities, thresholds, and whether to assess it."""
+"""The statistics that turn held-out scores into probabilities, thresholds and limits."""
+
+from statistics import NormalDist
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,8 +11,10 @@ MIN_AUC = 0.7
 MIN_SUPPORT = 20  # with fewer cases, an AUC is uncertain by more than 0.1
 FEWEST_CASES = 10  # that can do, if their AUC is above MIN_AUC beyond doubt
 LOWEST_THRESHOLD = 0.05  # or a finding that the data lacks would be reported on a whim
-MISSED_BY_DENIALS = 0.1  # the largest share of a finding's true cases
-DENIAL_CONFIDENCE = 0.9
+CONFIDENCE = 0.9
+HIGHEST_LIMIT = 0.5  # what is likelier than not is never denied
+EARLIER_CASES = 100  # the most that cases elsewhere count for, against those of a new site
+ALPHA = 0.05  # the chance that noise passes for skill, in any of the tests of one fit
 
 
 def logistic(
@@ -20,7 +24,7 @@ def logistic(
     groups: Int[np.ndarray, " studies"] | None = None,
     prior: float = 0.0,
 ) -> tuple[Float[np.ndarray, " inputs"], Float[np.ndarray, " groups"]]:
-    """Slopes, which the penalty draws towards the prior, and an intercept for each group."""
+    """Fits slopes, which the penalty draws towards the prior, and an intercept for each group."""
     from scipy import optimize  # slow to import, and prediction does not need it
 
     groups = np.zeros(len(labels), int) if groups is None else groups
@@ -34,9 +38,8 @@ def logistic(
         loss = (np.logaddexp(0, logits) - y * logits).sum() + penalty * away @ away / 2
         return loss, (sigmoid(logits) - y) @ x + penalty * away
 
-    bounds = [
-        (1e-6 if slope else None, None) for slope in is_slope
-    ]  # evidence never counts against
+    # Evidence never counts against a finding.
+    bounds = [(1e-6 if slope else None, None) for slope in is_slope]
     line = optimize.minimize(loss_and_gradient, 0.5 * is_slope, jac=True, bounds=bounds).x
     return line[:count], line[count:]
 
@@ -51,33 +54,57 @@ def logit(probabilities: np.ndarray) -> np.ndarray:
 
 
 def f1_threshold(probabilities: Values) -> float:
-    """Half the best expected F1, which is the best threshold for F1 (Lipton et al., 2014).
+    """Returns the best threshold for F1, which is half the best F1 (Lipton et al., 2014).
 
-    The expectation is steadier than a count of the few held-out cases of a rare finding.
+    The expected F1 is used, since it is steadier than a count of a rare finding's few cases.
     """
     hits = np.sort(probabilities)[::-1].cumsum()
     return max(float((hits / (hits[-1] + np.arange(1, len(hits) + 1))).max()), LOWEST_THRESHOLD)
 
 
 def f1_weight(probabilities: Values, threshold: float) -> float:
-    """F1 divides by true cases plus reported ones, so a rare finding's turns on a few studies."""
+    """Returns how far one study moves the finding's F1, which is further for a rare finding."""
     return 1 / max(float((probabilities + (probabilities > threshold)).mean()), LOWEST_THRESHOLD)
 
 
-def rule_out(probabilities: Values, labels: Values) -> float:
-    """The highest probability below which denials miss few enough cases, or 0 if none is known."""
+def limit_below(cases: Values, missed: float) -> float:
+    """Returns the highest limit that at most the share `missed` of new cases fall under.
+
+    It is a tolerance bound, which holds with CONFIDENCE. With too few cases for that, it is 0.
+    """
     from scipy import special
 
-    cases = np.sort(probabilities[labels == 1])
-    # The chance of so few cases below a cut that in truth misses too many.
-    chance = special.bdtr(np.arange(len(cases)), len(cases), MISSED_BY_DENIALS)
-    return float(cases[chance <= 1 - DENIAL_CONFIDENCE].max(initial=0))
+    # The chance of so few cases under a limit that in truth misses too many.
+    chance = special.bdtr(np.arange(len(cases)), len(cases), missed)
+    return min(float(np.sort(cases)[chance <= 1 - CONFIDENCE].max(initial=0)), HIGHEST_LIMIT)
+
+
+def fewest_for_limit(missed: float) -> int:
+    """Counts the cases that `limit_below` needs."""
+    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log(1 - missed)))
 
 
 def support(labels: Values) -> int:
+    """Counts the positive studies, or the negative ones if those are fewer."""
     return int(min((labels == 1).sum(), (labels == 0).sum()))
 
 
-def is_assessed(auc: float, cases: int) -> bool:
+def is_accurate(auc: float, cases: int) -> bool:
+    """Whether an AUC on so many cases is high enough for the finding to be assessed."""
     doubt = 1.645 * (auc * (1 - auc) / max(cases, 1)) ** 0.5  # an upper bound on its error's
     return auc - doubt * (cases < MIN_SUPPORT) >= MIN_AUC and cases >= FEWEST_CASES
+
+
+def pooled_auc(old: float, old_cases: int, new: float, new_cases: int) -> float:
+    """Weighs an AUC on new studies against the one that was measured before."""
+    return float(np.average([old, new], weights=[min(old_cases, EARLIER_CASES), new_cases]))
+
+
+def beats_chance(auc: float, labels: Values, patients: np.ndarray, tried: int) -> bool:
+    """Tests an AUC against 0.5 (Mann-Whitney), with Bonferroni's correction for `tried` tests.
+
+    A patient's studies are alike, so it counts patients and not studies.
+    """
+    positive, negative = (len(set(patients[labels == label])) for label in (1, 0))
+    error = ((positive + negative + 1) / max(12 * positive * negative, 1)) ** 0.5
+    return auc - 0.5 > error * NormalDist().inv_cdf(1 - ALPHA / tried)

@@ -28,15 +28,15 @@ class Examples:
     """The labelled studies of one source. Their features are read only when asked for."""
 
     labels: Labels
-    patients: Sequence[str]
+    patients: Sequence[str]  # named alike in every source, as `link_patients` gives them
     views: Bool[np.ndarray, "studies views"]  # false on a view that is absent
     positions: np.ndarray  # of each view: PA, AP, FRONTAL, LATERAL, or empty if unknown
     cells: int  # of one view's grid
     read: Callable[[Rows, Float[np.ndarray, "zones cells"]], Pooled]  # pooled by this matrix
     # Of a study whose image had to be enlarged. Its blur must not pass for a sign of health.
     enlarged: Bool[np.ndarray, " studies"]
-    # Traits that go with a study's labels and are known in training alone. They smooth the labels.
-    hints: Callable[[int], Collection[Hashable]] | None = None
+    # The words and word pairs of a study's report, by its row. They smooth its labels.
+    report_ngrams: Callable[[int], Collection[Hashable]] | None = None
     boxed: Sequence[Boxed] = ()
     # If the encoder has learnt from these studies, no fold of them is held out. These others are.
     validation: "Examples | None" = None
@@ -55,7 +55,7 @@ class Examples:
 
 
 def prevalence(labels: Labels, enlarged: Bool[np.ndarray, " _studies"]) -> Labels:
-    """For each study, among those that are as sharp, so that sharpness foretells nothing more."""
+    """Returns each finding's prevalence among the studies that are as sharp as each study."""
 
     def among(rows: np.ndarray) -> np.ndarray:
         return np.nansum(labels[rows], 0) / (~np.isnan(labels[rows])).sum(0).clip(1)
@@ -64,5 +64,17 @@ def prevalence(labels: Labels, enlarged: Bool[np.ndarray, " _studies"]) -> Label
 
 
 def patient_groups(patients: Sequence[str], count: int, purpose: str = "fold") -> Rows:
-    """A group for each study, which it shares with its patient's other studies."""
+    """Returns a group for each study, which it shares with its patient's other studies."""
     return np.array([int(fingerprint(purpose, patient), 16) % count for patient in patients])
+
+
+def link_patients(patients: Sequence[str], pictures: Sequence[Sequence[str]]) -> list[str]:
+    """Returns each study's patient, with one name for all the patients who share a picture."""
+    from scipy import sparse  # slow to import, and prediction does not need it
+
+    names, patient = np.unique(patients, return_inverse=True)
+    picture = len(names) + np.unique(np.concatenate(pictures), return_inverse=True)[1]
+    owner, size = np.repeat(patient, list(map(len, pictures))), picture.max() + 1
+    graph = sparse.coo_array((np.ones(len(owner)), (owner, picture)), (size, size))
+    group = sparse.csgraph.connected_components(graph, directed=False)[1]
+    return names[np.unique(group, return_index=True)[1][group[patient]]].tolist()

@@ -10,10 +10,11 @@ from jaxtyping import Array, Bool, Float
 
 from cxr_jax.base.console import progress
 from cxr_jax.models.classifier.attention import Attention, fit_attention
-from cxr_jax.models.classifier.calibration import HeldOut, calibrate
+from cxr_jax.models.classifier.calibration import HeldOut, calibrate, set_limits
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
-from cxr_jax.models.classifier.examples import Examples, patient_groups
-from cxr_jax.models.classifier.linear import FRONTAL, HEADS, fit_linear
+from cxr_jax.models.classifier.clearing import Clearing
+from cxr_jax.models.classifier.examples import Examples, Rows, patient_groups
+from cxr_jax.models.classifier.linear import FRONTAL, HEADS, LinearHeads, fit_linear
 from cxr_jax.models.classifier.ridge import FOLDS
 from cxr_jax.models.classifier.views import KINDS, ViewTests, fit_view_tests
 
@@ -23,10 +24,15 @@ ALIGNED_STUDIES = 50  # without a finding, to measure what enlarging does to its
 Kinds = Bool[np.ndarray, "studies views kinds"]
 
 
-def fit_classifier(sources: Sequence[Examples], first: Classifier | None = None) -> Classifier:
-    """The first source is the one at home. A `first` classifier's heads are kept, and weighed."""
-    tests = first.view_tests if first else fit_view_tests(sources)
-    findings, linear = sources[0].labels.shape[1], [fit_linear(each, tests) for each in sources]
+def fit_classifier(
+    sources: Sequence[Examples], names: Sequence[str], first: Classifier | None = None
+) -> Classifier:
+    """Fits heads to each source, the run's own first, and weighs them with those of `first`."""
+    is_tuned = any(source.validation for source in sources)
+    if first and is_tuned:  # what was measured of it held for other features
+        first = _unmeasured(first, names)
+    tests = first.view_tests if first and not is_tuned else fit_view_tests(sources)
+    findings, linear = len(names), [fit_linear(each, tests) for each in sources]
     fitted = (
         fit_attention(source, own.frontal) for source, own in zip(sources, linear, strict=True)
     )
@@ -47,37 +53,42 @@ def fit_classifier(sources: Sequence[Examples], first: Classifier | None = None)
         reads += [()] * len(bias)
     kernel, baseline = np.concatenate(kernels), np.concatenate(baselines)
 
+    heads = [Attention(*fields) for each in attention for fields in zip(*each, strict=True)]
+    learnt = [set(source.patients) for source in sources]
+    owners = [learnt[index] for index in attentive] + [set()] * (len(heads) - len(attentive))
     parts = []
     for index, source in enumerate(sources):
-        studies = source.validation or source
-        scores, kinds = _linear_scores(studies, tests, kernel, baseline)
-        if studies is source:
-            scores[:, :, index * len(HEADS) : (index + 1) * len(HEADS)] += linear[index].correction
-        heads = [Attention(*fields) for each in attention for fields in zip(*each, strict=True)]
-        owners = [*attentive, *[None] * (len(heads) - len(attentive))]
-        for head, owner in zip(heads, owners, strict=True):
-            own = _attention_scores(studies, head, learnt=studies is source and owner == index)
+        if not (studies := source.validation if is_tuned else source):
+            continue
+        scores, kinds = _linear_scores(studies, tests, kernel, baseline, linear, learnt)
+        for head, patients in zip(heads, owners, strict=True):
+            own = _attention_scores(studies, head, patients)
             scores = np.concatenate([scores, own[:, :, None]], axis=2)
         shares = (kinds / kinds.sum(1, keepdims=True).clip(1)).astype(np.float32)
         by_kind = np.einsum("svk,svhf->skhf", shares, scores)
         present = np.asarray(kinds.any(1))
         _align_enlarged(by_kind, present, studies)
-        parts.append((by_kind, present, studies.labels, np.full(len(studies), index)))
+        origin, patient = np.full(len(studies), index), np.array(studies.patients)
+        parts.append((by_kind, present, studies.labels, origin, patient))
 
     is_read = np.array([np.isin(KINDS, kinds) for kinds in reads]).T
-    calibration = calibrate(
-        HeldOut(*map(np.concatenate, zip(*parts, strict=True))),
-        is_read,
-        _among_new_heads(first.calibration, np.array([not x for x in reads]), findings)
-        if first
-        else None,
-    )
+    held_out = HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
+    earlier = _among_new_heads(first.calibration, ~is_read.any(0), findings) if first else None
+    calibration = calibrate(held_out, is_read, earlier)
+    clearing = set_limits(held_out, calibration, names, first)
     used = kernel.any((1, 2, 3)) | (np.arange(len(kernel)) == 0)  # a source may have no laterals
     slope = np.delete(calibration.slope, np.flatnonzero(~used), axis=-1)
     joined = jax.tree.map(lambda *x: np.concatenate(x), *attention) if attention else None
     return Classifier(
-        tests, kernel[used], baseline[used], calibration._replace(slope=slope), joined
+        tests, kernel[used], baseline[used], calibration._replace(slope=slope), clearing, joined
     )
+
+
+def _unmeasured(first: Classifier, names: Sequence[str]) -> Classifier:
+    zeros = np.zeros_like(first.calibration.auc)
+    tables = first.calibration._replace(auc=zeros, support=zeros, assessed=zeros)
+    clearing = Clearing.without_limits(names[: zeros.shape[1]])
+    return first._replace(calibration=tables, clearing=clearing)
 
 
 def _linear_scores(
@@ -85,24 +96,37 @@ def _linear_scores(
     tests: ViewTests,
     kernel: Float[np.ndarray, "heads zones channels findings"],
     baseline: Float[np.ndarray, "heads cells findings"],
+    linear: Sequence[LinearHeads],
+    learnt: Sequence[set[str]],
 ) -> tuple[Float[np.ndarray, "studies views heads findings"], Kinds]:
-    scores, kinds = [], []
+    """Scores each view, by heads that leave out the fold of any patient they have learnt from."""
+    folds, scores, kinds = [_folds(source, patients) for patients in learnt], [], []
     for rows in progress(_blocks(source), "Calibrating", delay=2, leave=False):
         x = source.pooled(rows).astype(np.float32)
-        scores.append(np.tensordot(x, kernel, ((2, 3), (1, 2))) - baseline.sum(1))
+        block = np.tensordot(x, kernel, ((2, 3), (1, 2))) - baseline.sum(1)
+        for index, fold in np.ndindex(len(linear), FOLDS):
+            own, held = linear[index], folds[index][rows] == fold
+            change = np.tensordot(x[held], own.change[fold], ((2, 3), (1, 2))) - own.offset[fold]
+            block[held, :, index * len(HEADS) : (index + 1) * len(HEADS)] += change
+        scores.append(block)
         kinds.append(np.asarray(tests(x, source.views[rows])))
     return np.concatenate(scores), np.concatenate(kinds)
 
 
 def _attention_scores(
-    source: Examples, head: Attention, learnt: bool
+    source: Examples, head: Attention, learnt: set[str]
 ) -> Float[np.ndarray, "studies views findings"]:
-    """The mean of its networks, or of studies that it has learnt from, the one that has not."""
+    """Scores each view by the networks' mean, or by the one that has not seen its patient."""
     blocks = progress(_blocks(source), "Calibrating", delay=2, leave=False)
     scores = np.concatenate([_of_each_network(head, source.grids(rows)) for rows in blocks])
-    if not learnt:
-        return scores.mean(2)
-    return scores[np.arange(len(source)), :, patient_groups(source.patients, FOLDS)]
+    scores = np.concatenate([scores, scores.mean(2, keepdims=True)], axis=2)
+    return scores[np.arange(len(source)), :, _folds(source, learnt)]
+
+
+def _folds(source: Examples, learnt: set[str]) -> Rows:
+    """Returns each study's fold, or FOLDS if its patient is not among those learnt from."""
+    is_learnt = [patient in learnt for patient in source.patients]
+    return np.where(is_learnt, patient_groups(source.patients, FOLDS), FOLDS)
 
 
 @jax.jit
@@ -130,7 +154,7 @@ def _blocks(source: Examples) -> list[np.ndarray]:
 def _among_new_heads(
     first: Calibration, is_first: Bool[np.ndarray, " heads"], findings: int
 ) -> Calibration:
-    """With zeros for the new heads, and for the new findings."""
+    """Pads a calibration with zeros, for the new heads and the new findings."""
     old = Calibration(*(_widened(table, findings, axis=1) for table in first))
     slope = np.zeros((*old.slope.shape[:-1], len(is_first)), np.float32)
     slope[..., is_first] = old.slope

@@ -24,39 +24,39 @@ STRAY_VIEWS = 0.02  # a kind of view that is rarer than this in a source gets no
 class LinearHeads(NamedTuple):
     kernel: Float[np.ndarray, "heads zones channels findings"]
     baseline: Float[np.ndarray, "heads cells findings"]
-    # Added to the score of a view that they learnt from, it gives the score from the other folds.
-    correction: Float[np.ndarray, "studies views heads findings"]
+    # Adding `x . change - offset` to a score gives that of the heads fitted without one fold.
+    change: Float[np.ndarray, "folds heads zones channels findings"]
+    offset: Float[np.ndarray, "folds heads findings"]
     frontal: Bool[np.ndarray, "studies views"]
 
 
 def fit_linear(source: Examples, tests: ViewTests) -> LinearHeads:
     findings, chunks = source.labels.shape[1], _chunks(source, tests.kernel[0].size)
-    kernel = np.zeros((len(HEADS), *tests.kernel.shape[1:], findings), np.float32)
-    correction = np.zeros((*source.views.shape, len(HEADS), findings), np.float32)
+    kernels = np.zeros((FOLDS + 1, len(HEADS), *tests.kernel.shape[1:], findings), np.float32)
+    offsets = np.zeros((FOLDS + 1, len(HEADS), findings), np.float32)
     frontal = np.zeros_like(source.views)
     for rows in progress(chunks, "Fitting the classifier", unit="chunk", delay=2, leave=False):
         x, fold = source.pooled(rows), patient_groups([source.patients[i] for i in rows], FOLDS)
-        hints = [source.hints(row) for row in rows.tolist()] if source.hints else []
-        targets = make_targets(source.labels[rows], fold, hints, source.enlarged[rows])
+        ngrams = list(map(source.report_ngrams, rows.tolist())) if source.report_ngrams else []
+        targets = make_targets(source.labels[rows], fold, ngrams, source.enlarged[rows])
         kinds = np.asarray(tests(x, source.views[rows]))
         frontal[rows] = kinds[..., FRONTAL].any(-1)
         for head, its_kinds in enumerate(HEADS):
             study, view = np.nonzero(kinds[..., its_kinds].any(-1))
             if len(study) > max(1, STRAY_VIEWS * len(rows)):
-                own, held_out, fitted = fit_ridge(
-                    x[study, view], study, targets, zone_weights(source.cells)
-                )
-                kernel[head] += own / len(chunks)
-                # The other chunks never saw these studies at all.
-                correction[rows[study], view, head] = (held_out - fitted) / len(chunks)
+                own, _ = fit_ridge(x[study, view], study, targets, zone_weights(source.cells))
+                mean = x[study, view].mean(0, dtype=np.float32)
+                kernels[:, head] += own / len(chunks)
+                offsets[:, head] += np.einsum("zc,kzcf->kf", mean, own) / len(chunks)
         del x
-    return LinearHeads(kernel, _baseline(source, tests, kernel), correction, frontal)
+    kernel, baseline = kernels[-1], _baseline(source, tests, kernels[-1])
+    return LinearHeads(kernel, baseline, kernels[:-1] - kernel, offsets[:-1] - offsets[-1], frontal)
 
 
 def _baseline(
     source: Examples, tests: ViewTests, kernel: Float[np.ndarray, "heads zones channels findings"]
 ) -> Float[np.ndarray, "heads cells findings"]:
-    """What each cell usually adds to a head's score, so that a map shows what is unusual."""
+    """Returns what each cell usually adds to a score, so that a map shows what is unusual."""
     rows = source.sample(BASELINE_STUDIES)
     grids, kinds = source.grids(rows), np.asarray(tests(source.pooled(rows), source.views[rows]))
     owns = (kinds[..., its_kinds].any(-1) for its_kinds in HEADS)
@@ -66,7 +66,7 @@ def _baseline(
 
 
 def _chunks(source: Examples, numbers_per_view: int) -> list[Rows]:
-    """Of about equal size, and with no patient in two."""
+    """Splits the studies into chunks of about equal size, with no patient in two."""
     count = math.ceil(len(source) / min(CHUNK_STUDIES, CHUNK_NUMBERS // numbers_per_view))
     place = patient_groups(source.patients, count, "chunk")
     return [np.flatnonzero(place == index) for index in np.unique(place)]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from cxr_jax.models.classifier.classifier import Cells, Maps
+from cxr_jax.models.classifier.decisions import ALPHA
 from cxr_jax.models.classifier.examples import Examples, patient_groups
 
 FOLDS = 10
@@ -16,7 +17,6 @@ MIN_BOXES = 10  # of a finding
 MOST_BOXES = 4000  # their grids are held in memory
 SHARED_PENALTY, OWN_PENALTY = 0.2, 0.6  # times the number of channels
 PRIOR_SMOOTHING = 0.06  # of the image's width
-SIGNIFICANT = 1.645  # standard errors: one-sided, at 5%
 
 Grids = Float[np.ndarray, "boxes cells channels"]
 Shares = Float[np.ndarray, "boxes cells"]
@@ -36,7 +36,7 @@ class Locator(NamedTuple):
         return jax.nn.softmax(jnp.matmul(cells, self.kernel) + self.log_prior, axis=2)
 
     def updated(self, new: "Locator | None", findings: int) -> "Locator":
-        """For this many findings, with the new one's maps wherever it had more boxes."""
+        """Widens it to so many findings, and takes the new maps wherever those had more boxes."""
         more = findings - len(self.boxes)
         old = Locator(*(np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, more)]) for x in self))
         if new is None:
@@ -47,7 +47,7 @@ class Locator(NamedTuple):
 
 
 def fit_locator(sources: Sequence[Examples]) -> Locator | None:
-    """None unless some finding has enough boxes."""
+    """Fits and measures the locator. Returns None unless some finding has enough boxes."""
     sources = [source for source in sources if source.boxed and source.cells > 1]
     boxed = [(source, each) for source in sources for each in source.boxed[:MOST_BOXES]]
     finding = np.array([each.finding for _, each in boxed], int)
@@ -58,7 +58,8 @@ def fit_locator(sources: Sequence[Examples]) -> Locator | None:
     grids = np.concatenate([s.grids(r)[:, 0] for s, r in zip(sources, rows, strict=True)])
     grids = grids.astype(np.float32)
     cover = np.stack([coverage(each.boxes, side) for _, each in boxed])
-    fold = patient_groups([source.patients[each.row] for source, each in boxed], FOLDS)
+    patients = np.array([source.patients[each.row] for source, each in boxed])
+    fold = patient_groups(patients.tolist(), FOLDS)
 
     ours, blind = np.zeros_like(cover), np.zeros_like(cover)
     for held in (fold == each for each in np.unique(fold)):
@@ -72,11 +73,13 @@ def fit_locator(sources: Sequence[Examples]) -> Locator | None:
     # Hits are too coarse to test on a few dozen boxes. The map's weight in the box is not.
     gain = ((_softmax(ours) - _softmax(blind)) * cover).sum(1)
 
+    tried = int((np.bincount(finding) >= MIN_BOXES).sum())
+
     def measure(own: Bool[np.ndarray, " boxes"]) -> Float[np.ndarray, " 4"]:
         if own.sum() < MIN_BOXES:
             return np.zeros(4)
-        is_clear = gain[own].mean() > SIGNIFICANT * gain[own].std(ddof=1) / own.sum() ** 0.5
-        wins = is_clear and hits[own].mean() > blind_hits[own].mean()
+        wins = hits[own].mean() > blind_hits[own].mean()
+        wins &= _is_above_zero(gain[own], patients[own], tried)
         return np.array([own.sum(), hits[own].mean(), blind_hits[own].mean(), wins])
 
     measures = np.array([measure(finding == index) for index in range(count)], np.float32)
@@ -84,7 +87,7 @@ def fit_locator(sources: Sequence[Examples]) -> Locator | None:
 
 
 def coverage(boxes: Sequence[Sequence[float]], side: int) -> Float[np.ndarray, " cells"]:
-    """The share of each cell that lies in a box."""
+    """Returns the share of each cell that lies in a box."""
     edges = np.arange(side + 1)
     each = [
         np.outer(*(np.diff(edges.clip(a * side, b * side)) for a, b in ((top, low), (left, right))))
@@ -103,17 +106,27 @@ def holds_peak(values: Float[np.ndarray, " cells"], boxes: Sequence[Sequence[flo
 def blur(
     maps: Float[np.ndarray, "*maps side side"], width: float
 ) -> Float[np.ndarray, "*maps side side"]:
-    """Each cell gives some to its neighbours, and the sum is kept. `width` is of the image."""
+    """Smooths maps with a Gaussian that keeps their sums. `width` is a share of the image."""
     cells = np.arange(maps.shape[-1])
     near = np.exp(-0.5 * ((cells - cells[:, None]) / (width * len(cells))) ** 2)
     spread = (near / near.sum(0)).astype(np.float32)
     return spread @ maps @ spread.T
 
 
+def _is_above_zero(gains: Float[np.ndarray, " _boxes"], patients: np.ndarray, tried: int) -> bool:
+    """Runs a t-test on the patients' mean gains, with Bonferroni's correction for `tried` tests."""
+    from scipy import stats
+
+    means = [gains[patients == each].mean() for each in np.unique(patients)]
+    if len(means) < MIN_BOXES or not np.ptp(means):
+        return False
+    return bool(stats.ttest_1samp(means, 0, alternative="greater").pvalue < ALPHA / tried)
+
+
 def _fit(
     grids: Grids, cover: Shares, finding: Int[np.ndarray, " _boxes"], count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel has a part that all findings share, since each alone has few boxes."""
+    """Fits the kernel and the prior. All findings share a part of it, since each has few boxes."""
     from scipy import optimize  # slow to import, and prediction does not need it
 
     side, channels = round(cover.shape[1] ** 0.5), grids.shape[2]

@@ -19,9 +19,9 @@ Gram = Float[np.ndarray, "rows rows"]
 
 FOLDS = 5
 PENALTIES = (0.03, 0.3, 1.0, 3.0)  # beside a Gram matrix whose diagonal is about 1
-HINT_PENALTY = 3.0
-MIN_HINT_COUNT = 5
-MIN_HINT_AUC = 0.8
+NGRAM_PENALTY = 3.0
+MIN_NGRAM_COUNT = 5
+MIN_NGRAM_AUC = 0.8
 
 
 class Targets(NamedTuple):
@@ -35,27 +35,27 @@ class Targets(NamedTuple):
 def make_targets(
     labels: Labels,
     fold: Int[np.ndarray, " studies"],
-    hints: Sequence[Collection[Hashable]] = (),
+    ngrams: Sequence[Collection[Hashable]] = (),
     enlarged: Bool[np.ndarray, " studies"] | None = None,
 ) -> Targets:
-    """Centred labels, in which an unknown one is the mean, and so pulls neither way.
+    """Centres the labels. An unknown one becomes the mean, and so pulls neither way.
 
-    Labels are noisy, so where every study has hints, each is replaced by what they predict of it.
-    A finding that the hints cannot tell, as when reports never mention it, keeps its labels.
+    Labels are noisy, so where every study has a report, each is replaced by what the report's
+    n-grams predict of it. A finding that the reports never mention keeps its labels.
     """
     soft = np.zeros((FOLDS + 1, *labels.shape), np.float32)
-    gram = _hint_gram(hints) if hints and all(hints) else None
+    gram = _report_gram(ngrams) if ngrams and all(ngrams) else None
     enlarged = np.zeros(len(labels), bool) if enlarged is None else enlarged
-    hinted, held_out = np.zeros_like(soft), np.zeros_like(soft[0])
+    smoothed, held_out = np.zeros_like(soft), np.zeros_like(soft[0])
     for left_out, own in enumerate(soft):
         if (kept := fold != left_out).any():
             own[kept] = np.nan_to_num(labels[kept] - prevalence(labels[kept], enlarged[kept]))
             if gram is not None:
-                dual = _solve(gram[np.ix_(kept, kept)], HINT_PENALTY, own[kept])
+                dual = _solve(gram[np.ix_(kept, kept)], NGRAM_PENALTY, own[kept])
                 predicted = gram[:, kept] @ dual
-                hinted[left_out, kept], held_out[~kept] = predicted[kept], predicted[~kept]
-    told = np.array(list(map(auc, labels.T, held_out.T))) >= MIN_HINT_AUC
-    return Targets(labels, fold, np.where(told, hinted, soft))
+                smoothed[left_out, kept], held_out[~kept] = predicted[kept], predicted[~kept]
+    told = np.array(list(map(auc, labels.T, held_out.T))) >= MIN_NGRAM_AUC
+    return Targets(labels, fold, np.where(told, smoothed, soft))
 
 
 def fit_ridge(
@@ -63,8 +63,11 @@ def fit_ridge(
     study: Int[np.ndarray, " rows"],
     targets: Targets,
     zone_weights: Float[np.ndarray, " zones"],
-) -> tuple[Float[np.ndarray, "zones channels findings"], Predicted, Predicted]:
-    """The kernel for `x` less its mean, and each row's score from the other folds and from it."""
+) -> tuple[Float[np.ndarray, "fits zones channels findings"], Predicted]:
+    """Fits kernels for `x` less its mean: one without each fold, and last one with all of them.
+
+    It also returns each row's score from the kernel that has not learnt from it.
+    """
     x = x.astype(np.float32)
     x -= x.mean(0)
     variance = np.einsum("rzc,rzc->zc", x, x) / len(x)
@@ -74,19 +77,21 @@ def fit_ridge(
     flat = x.reshape(len(x), -1)
     gram, fold, soft = flat @ flat.T, targets.fold[study], targets.soft[:, study]
 
-    scores = np.zeros((len(PENALTIES), *soft.shape[1:]), np.float32)
-    for left_out in np.unique(fold) if len(set(fold.tolist())) > 1 else ():
-        kept = fold != left_out
-        among, across = gram[np.ix_(kept, kept)], gram[np.ix_(~kept, kept)]
-        for penalty, own in zip(PENALTIES, scores, strict=True):
-            own[~kept] = across @ _solve(among, penalty, soft[left_out, kept])
+    duals = np.zeros((len(PENALTIES), *soft.shape), np.float32)
+    for left_out in range(FOLDS):
+        if (kept := fold != left_out).any():
+            among = gram[np.ix_(kept, kept)]
+            for penalty, dual in zip(PENALTIES, duals, strict=True):
+                dual[left_out, kept] = _solve(among, penalty, soft[left_out, kept])
+    scores = (gram @ duals)[:, fold, np.arange(len(x))]
     best = np.argmax([sum(map(auc, targets.labels[study].T, each.T)) for each in scores])
-    dual = _solve(gram, PENALTIES[best], soft[-1])
-    return (flat.T @ dual).reshape(*scale.shape, -1) * scale[..., None], scores[best], gram @ dual
+    duals[best, -1] = _solve(gram, PENALTIES[best], soft[-1])
+    kernels = (flat.T @ duals[best]).reshape(FOLDS + 1, *scale.shape, -1) * scale[..., None]
+    return kernels, scores[best]
 
 
 def auc(labels: Float[np.ndarray, " rows"], scores: Float[np.ndarray, " rows"]) -> float:
-    """The chance that a case outranks a study without the finding. 0 unless there are both."""
+    """Returns the chance that a positive study outranks a negative one, or 0 without both."""
     cases, others = scores[labels == 1], np.sort(scores[labels == 0])
     outranked = sum(np.searchsorted(others, cases, side).sum() for side in ("left", "right"))
     return float(outranked / max(2 * len(cases) * len(others), 1))
@@ -101,17 +106,17 @@ def _solve(gram: Gram, penalty: float, y: Predicted) -> Predicted:
     return linalg.cho_solve(factor, y - y.mean(0), check_finite=False)
 
 
-def _hint_gram(hints: Sequence[Collection[Hashable]]) -> Gram | None:
-    """The centred cosines of the studies' hints, weighted by their rarity."""
-    counts = Counter(itertools.chain(*hints))
-    common = sorted((hint for hint, count in counts.items() if count >= MIN_HINT_COUNT), key=repr)
+def _report_gram(ngrams: Sequence[Collection[Hashable]]) -> Gram | None:
+    """Returns the centred cosines of the reports' n-grams, weighted by their rarity."""
+    counts = Counter(itertools.chain(*ngrams))
+    common = sorted((each for each, count in counts.items() if count >= MIN_NGRAM_COUNT), key=repr)
     if not common:
         return None
-    column = {hint: index for index, hint in enumerate(common)}
-    table = np.zeros((len(hints), len(common)), np.float32)
-    for row, own in zip(table, hints, strict=True):
-        row[[column[hint] for hint in own if hint in column]] = 1
-    table *= 1 + np.log(len(hints) / table.sum(0))
+    column = {ngram: index for index, ngram in enumerate(common)}
+    table = np.zeros((len(ngrams), len(common)), np.float32)
+    for row, own in zip(table, ngrams, strict=True):
+        row[[column[ngram] for ngram in own if ngram in column]] = 1
+    table *= 1 + np.log(len(ngrams) / table.sum(0))
     table /= np.linalg.norm(table, axis=1, keepdims=True).clip(1e-6)
     table -= table.mean(0)
     return table @ table.T

@@ -1,27 +1,51 @@
-"""Corrects a classifier's probabilities and thresholds for one site, from that site's labels."""
+"""Corrects a classifier's probabilities, thresholds and limits for one site, from its labels."""
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from cxr_jax.models.classifier import decisions
-from cxr_jax.models.classifier.classifier import Calibration
-from cxr_jax.models.classifier.decisions import (
-    FEWEST_CASES,
-    MIN_SUPPORT,
-    Values,
-    logit,
-    sigmoid,
-    support,
-)
+from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.clearing import MISSED, MISSED_PNEUMOTHORAX, Clearing
+from cxr_jax.models.classifier.decisions import FEWEST_CASES, Values, logit, sigmoid, support
 from cxr_jax.models.classifier.examples import Labels, patient_groups
 from cxr_jax.models.classifier.ridge import FOLDS, auc
 from cxr_jax.models.classifier.views import CASES
 
 SLOPE_PENALTY = 3.0  # so that a few cases move the prevalence more than the slope
+FEWEST_STUDIES = 20  # with one combination of views, for anything to change there
+
+
+class Site(NamedTuple):
+    """A site's labelled studies, as the classifier saw them."""
+
+    probabilities: Labels
+    labels: Labels
+    case: Int[np.ndarray, " studies"]
+    patients: np.ndarray
+
+    @property
+    def supplied(self) -> dict[int, Bool[np.ndarray, " studies"]]:
+        """Returns the studies of each case that has enough. Two views of a kind count as one."""
+        alike = np.array([[set(one) == set(other) for other in CASES] for one in CASES])
+        each = enumerate(alike[:, self.case])
+        return {index: rows for index, rows in each if rows.sum() >= FEWEST_STUDIES}
+
+    def auc(self, finding: int, rows: Bool[np.ndarray, " studies"] | slice = np.s_[:]) -> float:
+        return auc(self.labels[rows, finding], self.probabilities[rows, finding])
+
+    def is_beyond_chance(self, area: float, finding: int, rows: np.ndarray | slice) -> bool:
+        tried = int((~np.isnan(self.labels)).any(0).sum())
+        return decisions.beats_chance(area, self.labels[rows, finding], self.patients[rows], tried)
+
+    def runs_against(self, finding: int) -> bool:
+        """Whether the model ranks this finding's cases below the other studies, beyond chance."""
+        has_both = support(self.labels[:, finding]) > 0
+        return has_both and self.is_beyond_chance(1 - self.auc(finding), finding, np.s_[:])
 
 
 class Aim(NamedTuple):
@@ -41,49 +65,54 @@ class Correction(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of one finding. Without a correction, there were too few cases, and nothing changed."""
+    """How one finding was corrected, and on which studies."""
 
-    labels: Values
-    probabilities: Values  # before the correction
-    correction: Correction | None = None
-    flagged: Values | None = None  # each by a correction from the other folds of patients
+    rows: Bool[np.ndarray, " studies"]
+    correction: Correction
+    flagged: Bool[np.ndarray, " rows"]  # each by a correction from the other folds of patients
 
 
 def fit_site(
-    calibration: Calibration,
-    probabilities: Labels,
-    labels: Labels,
-    case: Int[np.ndarray, " studies"],
-    patients: Sequence[str],
-    aims: Sequence[Aim],
-) -> tuple[Calibration, list[Outcome]]:
-    new = Calibration(*(np.array(table) for table in calibration))
-    fold, outcomes = patient_groups(patients, FOLDS), []
-    kinds = [set(each) for each in CASES]
-    alike = np.array([[one == other for other in kinds] for one in kinds])
+    classifier: Classifier, site: Site, aims: Sequence[Aim]
+) -> tuple[Classifier, dict[int, Outcome]]:
+    """Returns the site's classifier, and an outcome for each finding that was corrected."""
+    new, outcomes = jax.tree.map(np.array, classifier), {}
+    corrected, supplied = site.probabilities.copy(), np.isin(range(len(CASES)), [*site.supplied])
     for finding, aim in enumerate(aims):
-        tables = Calibration(*(table[:, finding] for table in new))  # views, to write through
-        truth, old = labels[:, finding], probabilities[:, finding]
-        known = ~np.isnan(truth)
-        # Where the site has enough of one case, it says whether the finding can be told there.
-        for index, rows in enumerate(alike[:, case] & known):
-            if (cases := support(truth[rows])) >= MIN_SUPPORT:
-                tables.auc[index], tables.support[index] = auc(truth[rows], old[rows]), cases
-                tables.assessed[index] = decisions.is_assessed(float(tables.auc[index]), cases)
-        rows = known & (tables.assessed[case] > 0)
-        if support(truth[rows]) < FEWEST_CASES:
-            outcomes.append(Outcome(truth[known], old[known]))
+        tables = Calibration(*(table[:, finding] for table in new.calibration))  # to write through
+        _reassess(tables, site, finding)
+        cases = supplied & (tables.assessed > 0)
+        rows = cases[site.case] & ~np.isnan(site.labels[:, finding])
+        truth, old = site.labels[rows, finding], site.probabilities[rows, finding]
+        # A line through noise is flat, and its threshold would report every study or none.
+        if support(truth) < FEWEST_CASES or not site.is_beyond_chance(
+            site.auc(finding, rows), finding, rows
+        ):
             continue
-        truth, old, folds = truth[rows], old[rows], fold[rows]
-        flagged = np.zeros(len(truth), bool)
+        folds, flagged = patient_groups(site.patients[rows].tolist(), FOLDS), truth < 0
         for held in (folds == each for each in np.unique(folds)):
-            rest = ~held if support(truth[~held]) else held  # one patient may have all the cases
+            rest = ~held if support(truth[~held]) else held  # one fold may have all the cases
             other = _correct(old[rest], truth[rest], aim)
             flagged[held] = other(old[held]) > other.threshold
         correction = _correct(old, truth, aim)
-        _apply(correction, tables, correction(old), truth, alike[:, case[rows]])
-        outcomes.append(Outcome(truth, old, correction, flagged))
+        _apply(correction, tables, cases, old)
+        corrected[cases[site.case], finding] = correction(corrected[cases[site.case], finding])
+        outcomes[finding] = Outcome(rows, correction, flagged)
+    _set_limits(new, classifier.clearing, site, corrected)
     return new, outcomes
+
+
+def _reassess(tables: Calibration, site: Site, finding: int) -> None:
+    """Decides again on which views a finding is assessed, by the old evidence and the new."""
+    for index, rows in site.supplied.items():
+        if (cases := support(site.labels[rows, finding])) < FEWEST_CASES:
+            continue
+        own, earlier = site.auc(finding, rows), int(tables.support[index])
+        area = decisions.pooled_auc(float(tables.auc[index]), earlier, own, cases)
+        cases += earlier
+        is_real = tables.assessed[index] or site.is_beyond_chance(own, finding, rows)
+        tables.auc[index], tables.support[index] = area, cases  # type: ignore[index]
+        tables.assessed[index] = is_real and decisions.is_accurate(area, cases)  # type: ignore[index]
 
 
 def _correct(probabilities: Values, labels: Values, aim: Aim) -> Correction:
@@ -104,33 +133,40 @@ def _correct(probabilities: Values, labels: Values, aim: Aim) -> Correction:
 
 
 def _cut(own: Float[np.ndarray, " own"], everyone: Values, share: float, end: float) -> float:
-    """A value that at least this share of `own` lies below, midway to the next study's."""
+    """Returns a value that at least this share of `own` lies below, midway to the next study's."""
     last = np.sort(own)[math.ceil(share * len(own) - 1e-9) - 1]
     return float(last + everyone[everyone > last].min(initial=end)) / 2
 
 
-def _apply(
-    correction: Correction,
-    tables: Calibration,
-    corrected: Values,
-    labels: Values,
-    cases: np.ndarray,
-) -> None:
+def _apply(correction: Correction, tables: Calibration, cases: np.ndarray, old: Values) -> None:
+    """Writes a correction into the tables of these cases."""
+    weight = decisions.f1_weight(correction(old), correction.threshold)
     for table in tables.slope, tables.centre, tables.scale, tables.intercept:
-        table[...] *= correction.slope  # type: ignore[index]
-    rule_out = correction(np.asarray(tables.rule_out)) * (tables.rule_out > 0)
-    for index, rows in enumerate(cases):
-        own = np.sort(corrected[rows & (labels == 1)])
-        if len(own) >= MIN_SUPPORT:
-            rule_out[index] = decisions.rule_out(corrected[rows], labels[rows])
-        elif len(own):  # too few to raise it, but they can show that it is too high
-            most = int(decisions.MISSED_BY_DENIALS * len(own))
-            rule_out[index] = min(rule_out[index], own[most])
-    weight = decisions.f1_weight(corrected, correction.threshold)
-    for table, value in (
-        (tables.intercept, tables.intercept + correction.shift),
-        (tables.threshold, correction.threshold),
-        (tables.rule_out, rule_out),
-        (tables.f1_weight, weight),
-    ):
-        table[...] = value  # type: ignore[index]
+        table[cases] *= correction.slope  # type: ignore[index]
+    tables.intercept[cases] += correction.shift  # type: ignore[index]
+    tables.threshold[cases], tables.f1_weight[cases] = correction.threshold, weight  # type: ignore[index]
+
+
+def _set_limits(classifier: Classifier, old: Clearing, site: Site, corrected: Labels) -> None:
+    """Fits the acute probability and both limits, on the views that the site supplied."""
+    new = classifier.clearing
+    for index, rows in site.supplied.items():
+        new.calibrate(index, corrected[rows], site.labels[rows])
+        each = zip(
+            (new.limit, new.pneumothorax_limit),
+            (MISSED, MISSED_PNEUMOTHORAX),
+            old.scores(site.probabilities[rows], index),
+            new.scores(corrected[rows], index),
+            new.truth(site.labels[rows]),
+            strict=True,
+        )
+        for limit, missed, before, after, truth in each:
+            scores = np.asarray(after)
+            # On the new scale, the old limit is the one that lets as many studies through.
+            carried = np.sort([0, *scores])[int((before < limit[index]).sum())]
+            # The site's cases raise it as far as they prove, and lower it if it misses too many.
+            cases = np.sort(scores[truth == 1])
+            highest = min([decisions.HIGHEST_LIMIT, *cases[int(missed * len(cases)) :]])
+            limit[index] = np.clip(carried, decisions.limit_below(cases, missed), highest)  # type: ignore[index]
+        if not (classifier.calibration.assessed[index] * new.pneumothorax).any():
+            new.pneumothorax_limit[index] = 0  # type: ignore[index]

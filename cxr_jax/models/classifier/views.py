@@ -40,7 +40,7 @@ class ViewTests(NamedTuple):
         pooled: Float[Array | np.ndarray, "batch views zones channels"],
         views: Bool[Array | np.ndarray, "batch views"],
     ) -> Bool[Array | np.ndarray, "batch views kinds"]:
-        """It serves NumPy in fitting, and JAX in prediction."""
+        """Returns each view's kind. It serves NumPy in fitting, and JAX in prediction."""
         passed = pooled.reshape(*views.shape, -1) @ self.kernel.reshape(2, -1).T > self.offset
         lateral, bedside = passed[..., :1], passed[..., 1:]
         kind = LATERAL * lateral + AP * (bedside & ~lateral)
@@ -50,15 +50,21 @@ class ViewTests(NamedTuple):
         names = {PA: "PA" if self.kernel[1].any() else "frontal", LATERAL: "lateral", AP: "AP"}
         return " and ".join(names[kind] for kind in (PA, AP, LATERAL) if kind in case)
 
+    def cases(self) -> dict[str, int]:
+        """Names the usual cases that these tests can give, each with its index in CASES."""
+        possible = {PA, *(kind for kind, test in enumerate(self.kernel, 1) if test.any())}
+        usual = (PA,), (LATERAL,), (AP,), (PA, LATERAL), (LATERAL, AP)
+        return {self.name(case): CASES.index(case) for case in usual if possible.issuperset(case)}
+
 
 def case_of(counts: Int[Array | np.ndarray, "batch kinds"]) -> Int[Array, " batch"]:
-    """An index into CASES, from how many views of each kind a study has."""
+    """Returns an index into CASES, from how many views of each kind a study has."""
     known = np.array([np.bincount(case, minlength=len(KINDS)) for case in CASES])
     return jnp.argmax((counts[:, None] == known).all(-1), axis=1)
 
 
 def fit_view_tests(sources: Sequence[Examples]) -> ViewTests:
-    """By the known positions where there are enough, and else by how a study's views differ."""
+    """Fits the tests to known positions if there are enough, or to how a study's views differ."""
     samples = [(source, source.sample(SAMPLE_STUDIES)) for source in sources]
     x = np.concatenate([each.pooled(rows)[each.views[rows]] for each, rows in samples])
     positions = np.concatenate([each.positions[rows][each.views[rows]] for each, rows in samples])
@@ -71,7 +77,7 @@ def fit_view_tests(sources: Sequence[Examples]) -> ViewTests:
         if min(yes.sum(), no.sum()) >= fewest:
             known, answer = x[yes | no], yes[yes | no]
             targets = make_targets(answer[:, None].astype(np.float32), fold[yes | no])
-            kernel, scores, _ = fit_ridge(known, np.arange(len(known)), targets, weights)
+            (*_, kernel), scores = fit_ridge(known, np.arange(len(known)), targets, weights)
             middle = (scores[answer].mean() + scores[~answer].mean()) / 2
             if ((scores[:, 0] > middle) == answer).mean() >= MIN_ACCURACY:
                 centre = known.mean(0, dtype=np.float32)

@@ -24,6 +24,12 @@ def test_only_a_finding_that_shows_where_it_is_counts_as_located():
     assert locator.hits[0] > 0.8 > 0.3 > locator.blind_hits[0] and locator.blind_hits[2] == 1
 
 
+def test_random_boxes_locate_nothing():
+    places = np.random.default_rng(0).integers(16, size=(12, 30))
+    boxed = [Boxed(row, finding, box(place)) for (row, finding), place in np.ndenumerate(places)]
+    assert not fit_locator([examples(noise(12), np.ones((12, 30)), boxed=boxed)]).located.any()
+
+
 def test_without_boxes_there_is_no_locator():
     assert fit_locator([examples(noise(20), np.ones((20, 1)))]) is None
 

@@ -1,28 +1,29 @@
-"""The classifiers of formats 1 and 2, as today's, with the same probabilities."""
+"""Reads the classifiers of earlier formats, with the same probabilities and no clearing limits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
-from cxr_jax.models.classifier.decisions import MIN_AUC, MIN_SUPPORT, sigmoid
+from cxr_jax.models.classifier.clearing import Clearing
+from cxr_jax.models.classifier.decisions import MIN_AUC, MIN_SUPPORT
 from cxr_jax.models.classifier.views import CASES, KINDS, LATERAL, ViewTests
 
 Tensors = Mapping[str, np.ndarray]
 
 STRAIGHT = 1e4  # a scale so large that the log-odds are linear
-# Half of what denials may miss, since this cut comes from a curve and not from a count.
-MISSED = 0.05
 
 
-def old_classifier(old: Tensors) -> Classifier:
-    classifier = _from_zones(old) if "direction" in old else _from_logistic(old)
+def old_classifier(old: Tensors, names: Sequence[str]) -> Classifier:
+    """Reads the classifier of format 1 or 2."""
+    read = _from_zones if "direction" in old else _from_logistic
+    classifier = read(old, Clearing.without_limits(names))
     tables = (np.asarray(table, np.float32) for table in classifier.calibration)
     return classifier._replace(calibration=Calibration(*tables))
 
 
-def _from_logistic(old: Tensors) -> Classifier:
-    """`best` had a head for whole studies and one for a lone view, and assessed everything."""
+def _from_logistic(old: Tensors, clearing: Clearing) -> Classifier:
+    """Reads `best`, which had one head for whole studies and one for a lone view."""
     heads, dim, findings = old["kernel"].shape
     head = np.array([len(case) == 1 for case in CASES], int)
     ones = np.ones((len(CASES), findings))
@@ -32,7 +33,6 @@ def _from_logistic(old: Tensors) -> Classifier:
         scale=STRAIGHT * ones,
         intercept=old["bias"][head],
         threshold=old["threshold"][head],
-        rule_out=0 * ones,
         f1_weight=old["worth"][head],
         auc=0 * ones,
         support=0 * ones,
@@ -40,11 +40,11 @@ def _from_logistic(old: Tensors) -> Classifier:
     )
     one_kind = ViewTests(np.zeros((2, 1, dim), np.float32), np.zeros(2, np.float32))
     baseline = np.zeros((heads, 1, findings), np.float32)
-    return Classifier(one_kind, old["kernel"][:, None], baseline, calibration)
+    return Classifier(one_kind, old["kernel"][:, None], baseline, calibration, clearing)
 
 
-def _from_zones(old: Tensors) -> Classifier:
-    """`grounded` had two kinds of view, each with its head, and cases for either and for both."""
+def _from_zones(old: Tensors, clearing: Clearing) -> Classifier:
+    """Reads `grounded`, which had a head for each of two kinds of view, and three cases."""
     heads, zones, channels, _ = old["kernel"].shape
     test = np.zeros((2, zones, channels), np.float32)
     test[0, 0] = old["direction"]
@@ -57,19 +57,10 @@ def _from_zones(old: Tensors) -> Classifier:
         scale=scale,
         intercept=intercept,
         threshold=old["threshold"][case],
-        rule_out=_rule_out(scale, intercept),
         f1_weight=old["worth"][case],
         auc=auc,
         support=support,
         assessed=(auc >= MIN_AUC) & (support >= MIN_SUPPORT),
     )
     tests = ViewTests(test, np.array([old["offset"], 0], np.float32))
-    return Classifier(tests, old["kernel"], old["usual"], calibration)
-
-
-def _rule_out(scale: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-    """The held-out scores are gone, but they were standardised, and their curve was kept."""
-    score = np.linspace(-4, 4, 401)[:, None, None]
-    probability = sigmoid(scale * np.arcsinh(score) + intercept)
-    cases = (probability * np.exp(-(score**2) / 2)).cumsum(0)
-    return (probability * (cases <= MISSED * cases[-1])).max(0)
+    return Classifier(tests, old["kernel"], old["usual"], calibration, clearing)

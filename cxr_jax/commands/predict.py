@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import textwrap
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
@@ -13,20 +12,16 @@ from tqdm import tqdm
 from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.cpu import keep_freed_memory
 from cxr_jax.base.errors import InputError
-from cxr_jax.base.storage import fingerprint
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
 from cxr_jax.data.context import COLUMNS, Context, context_of_rows
 from cxr_jax.data.read_study import ReadStudy
 from cxr_jax.data.tables.rexrank import read_rexrank
 from cxr_jax.data.xray.inputs import find_studies
 from cxr_jax.data.xray.source import as_text
+from cxr_jax.inference.output_folder import OutputFolder, is_output, locked
 from cxr_jax.inference.predictor import Predictor
-from cxr_jax.inference.resuming import Request, earlier_outputs
-from cxr_jax.reporting.report import Report
+from cxr_jax.inference.study_outputs import Request
 from cxr_jax.store.hub import BUILTIN
-
-if TYPE_CHECKING:
-    from cxr_jax.inference.output_folder import OutputFolder
 
 OVERRIDES = DECODE_KEYS
 PRINTED_STUDIES = 10  # with --output, more are not printed
@@ -74,46 +69,67 @@ def run(
     if dicom:  # says at once if its extra is missing
         import cxr_jax.inference.structured_report  # noqa: F401
 
-    requests, unusable = _find(paths, studies, indication.strip())
-    problems: list[str] = []
-    _complain(problems, unusable)
+    requests, problems = _find(paths, studies, indication.strip())
+    if not requests:
+        raise InputError(as_text("\n".join(problems)))
+    problems = _complain(problems)
+
     keep_freed_memory()
     predictor = Predictor(workdir, overrides or {})
-    _fit_contexts(requests, predictor)
+    predictor.warn_of_unused(request.context for request in requests)
+    for request in requests:
+        request.context = request.context.only(predictor.context)
+    for kind in predictor.context:  # the count shows a column that was not recognised
+        count = sum(kind in request.context.kinds for request in requests)
+        say(f"Studies that come with their {kind}: {count:,}")
+    guards, pictures = not no_guards, bool(output) and not no_pictures
 
-    if output is None:
-        for request, _, report in _reports(predictor, requests, problems, not no_guards):
-            _print(request.id, str(report))
-    else:
-        from cxr_jax.inference.output_folder import OutputFolder, locked  # printing needs no page
+    def read(request: Request) -> ReadStudy:
+        _ = request.hashes, request.context_hash  # now, since a file may be removed later
+        study = predictor.read(
+            request.files, request.context, guards=guards, previews=pictures, strict=False
+        )
+        return dataclasses.replace(study, warnings=request.files.warnings + study.warnings)
 
-        asked = {"pictures": not no_pictures, "keep_ids": keep_ids, "dicom": dicom}
-        extras = [name for name in asked if asked[name]]
-        settings = fingerprint(predictor.identity, not no_guards)
-        with locked(output):
-            folder = OutputFolder(output, requests, predictor, settings, extras, overwrite)
-            reports = _reports(predictor, folder.todo, problems, not no_guards, not no_pictures)
-            with folder.filling(problems), contextlib.closing(reports):
-                for request, study, report in reports:
-                    folder.add(request, study, report)
-        _summarise(folder, predictor.notice)
+    with contextlib.ExitStack() as stack:
+        folder, todo = None, requests
+        if output:
+            asked = {"pictures": pictures, "keep_ids": keep_ids, "dicom": dicom}
+            extras = [name for name in asked if asked[name]]
+            stack.enter_context(locked(output))
+            folder = OutputFolder(output, requests, predictor, guards, extras, overwrite)
+            stack.enter_context(folder.filling(problems))
+            todo = folder.todo
+        # NumPy's products are small, and BLAS's idle threads would spin on the encoder's cores.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        bar = stack.enter_context(progress(todo, "Writing reports", delay=2, leave=False))
+        encoded = stack.enter_context(contextlib.closing(predictor.encode_each(todo, read)))
+        for request, study in zip(bar, encoded, strict=True):
+            if isinstance(study, InputError):
+                problems += _complain(str(study).splitlines())
+                continue
+            problems += _complain(study.read.errors)
+            report = predictor.write(study, maps=pictures)
+            if folder:
+                folder.add(request, study.read, report)
+            else:
+                _print(request.id, str(report))
+
+    if folder:
+        _summarise(folder, requests, predictor.notice)
     if problems:
-        raise InputError(f"files that could not be used, named above: {len(problems):,}")
+        raise InputError(f"Files that could not be used, named above: {len(problems):,}.")
 
 
 def _find(
     paths: Sequence[Path], table: Path | None, indication: str
 ) -> tuple[list[Request], list[str]]:
     """Returns the studies among the inputs, and a message for each file that cannot be used."""
-    own = earlier_outputs(paths)
-    for path in own:
-        say(f"passed over {path}: `predict` wrote it")
-    others = [path for path in paths if path not in own]
     rexrank = read_rexrank(table) if table else None
     if rexrank:
-        found, problems = find_studies(others, skip=own, listed=rexrank.images())
+        found, problems = find_studies(paths, listed=rexrank.images(), ignore=is_output)
     else:
-        found, problems = find_studies(others, table, skip=own, columns=COLUMNS)
+        found, problems = find_studies(paths, table, columns=COLUMNS, ignore=is_output)
     if indication and len(found) > 1:
         raise InputError(
             f"--indication is for one study, and {len(found):,} were found. "
@@ -128,48 +144,12 @@ def _find(
     return requests, problems
 
 
-def _fit_contexts(requests: Sequence[Request], predictor: Predictor) -> None:
-    """Keeps what the model takes, and counts it, which shows a column that was not recognised."""
-    predictor.warn_of_unused(request.context for request in requests)
-    for request in requests:
-        request.context = request.context.only(predictor.context)
-    for kind in predictor.context:
-        count = sum(kind in request.context.kinds for request in requests)
-        say(f"Studies that come with their {kind}: {count:,}")
-
-
-def _reports(
-    predictor: Predictor,
-    requests: Sequence[Request],
-    problems: list[str],
-    guards: bool,
-    pictures: bool = False,
-) -> Generator[tuple[Request, ReadStudy, Report], None, None]:
-    """Reads, encodes and reports on each study. A file that cannot be read joins `problems`."""
-
-    def read(request: Request) -> ReadStudy:
-        _ = request.hashes, request.context_hash  # now, since a file may be removed later
-        study = predictor.read(
-            request.files, request.context, guards=guards, previews=pictures, strict=False
-        )
-        return dataclasses.replace(study, warnings=request.files.warnings + study.warnings)
-
-    is_short = len(requests) <= PRINTED_STUDIES
-    bar = progress(requests, "Writing reports", unit="study", leave=False, disable=is_short)
-    # NumPy's products are small here, and BLAS's idle threads would spin on the encoder's cores.
-    with bar, threadpool_limits(1, "blas"):
-        for request, study in zip(bar, predictor.encode_each(requests, read), strict=True):
-            if isinstance(study, InputError):
-                _complain(problems, str(study).splitlines())
-            else:
-                _complain(problems, study.read.errors)
-                yield request, study.read, predictor.write(study, maps=pictures)
-
-
-def _complain(problems: list[str], messages: Sequence[str]) -> None:
-    for message in map(as_text, messages):
+def _complain(messages: Sequence[str]) -> list[str]:
+    """Prints a message for each file that cannot be used, and returns what it printed."""
+    printed = [as_text(message) for message in messages]
+    for message in printed:
         say(f"error: {message}")
-        problems.append(message)
+    return printed
 
 
 def _print(id_: str, report: str) -> None:
@@ -177,17 +157,19 @@ def _print(id_: str, report: str) -> None:
     tqdm.write("\n".join([id_, *map(wrapper.fill, report.splitlines()), ""]))  # above any bar
 
 
-def _summarise(folder: "OutputFolder", notice: str) -> None:
-    if not folder.studies:
-        raise InputError("No usable X-ray was found, so nothing was written.")
-    if len(folder.studies) <= PRINTED_STUDIES:
-        for id_, study in folder.studies.items():
+def _summarise(folder: OutputFolder, requests: Sequence[Request], notice: str) -> None:
+    """Prints the reports if they are few, and says what needs a look and where it all is."""
+    done = {r.id: folder.studies[r.id] for r in requests if r.id in folder.studies}
+    if not done:
+        raise InputError("No usable X-ray was found, so no report was written.")
+    if len(done) <= PRINTED_STUDIES:
+        for id_, study in done.items():
             _print(id_, study["printed"])
     else:
         say(f"{notice}.")
-    rows = [study["row"] for study in folder.studies.values()]
+    rows = [study["row"] for study in done.values()]
     if withheld := sum(row["status"] == "withheld" for row in rows):
-        warn(f"studies that were withheld: {withheld:,}. --no_guards reads them anyway.")
+        warn(f"Studies that were withheld: {withheld:,}. --no_guards reads them anyway.")
     if warned := sum(bool(row["warnings"]) and row["status"] != "withheld" for row in rows):
-        warn(f"reports that come with a warning: {warned:,}")
+        warn(f"Reports that come with a warning: {warned:,}.")
     say(folder.summary())

@@ -10,12 +10,11 @@ from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import custom_context
 from cxr_jax.data.splits import patient_key
-from cxr_jax.data.study import Study
+from cxr_jax.data.study import MAX_VIEWS, Study
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.rows import MAX_CELL, Row
 from cxr_jax.data.xray.files import table_path
 from cxr_jax.data.xray.source import Source
-from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.text.sections import indication_cell, one_section
 
 

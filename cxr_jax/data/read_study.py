@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -11,18 +10,17 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from cxr_jax.base.cores import cores
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.context import NO_CONTEXT, Context
-from cxr_jax.data.xray.edges import has_heart_on_usual_side, shows_two_lungs
+from cxr_jax.data.study import FRONTAL, LATERAL
 from cxr_jax.data.xray.guards import ADULT_AGE, UPRIGHT, Guards, Pose
-from cxr_jax.data.xray.header import FRONTAL, LATERAL, Header
+from cxr_jax.data.xray.header import Header
+from cxr_jax.data.xray.layout import has_heart_on_usual_side, shows_two_lungs
 from cxr_jax.data.xray.levels import Grey, by_bands, invert
 from cxr_jax.data.xray.pixels import Pixels, Preparation, is_blank
 from cxr_jax.data.xray.reader import open_xray
-from cxr_jax.data.xray.source import InMemory, Source, as_text, short_name
+from cxr_jax.data.xray.source import Source, as_text, named, short_name
 
-READERS = min(4, cores())  # threads
 PREVIEW_SIZE = 1024
 MIN_SIDE = 64  # pixels, or three quarters of what the model reads if that is less
 MAX_ASPECT = 2.4  # a longer strip cannot hold a whole chest
@@ -41,6 +39,8 @@ Status = Literal["ok", "corrected", "withheld"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class View:
+    """Holds one image of a study, as the encoder will see it."""
+
     name: str
     source: Source = dataclasses.field(repr=False)  # as it was given
     header: Header
@@ -53,6 +53,8 @@ class View:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class ReadStudy:
+    """Holds a study's images, and what the guards made of them."""
+
     views: tuple[View, ...]  # for the model, set right; if withheld, as they were, to be shown
     status: Status
     warnings: tuple[str, ...]  # sentences, among them the cause of withholding
@@ -90,9 +92,11 @@ def read_study(
             if strict:
                 raise
             errors.append(as_text(str(error)))
-            unread.append(_unreadable(source, errors[-1]))
+            cause = errors[-1].removeprefix(as_text(f"{source}: ")).split(". ")[0].rstrip(".")
+            name = short_name(named(source))
+            unread.append(f"{name}: It could not be read, and was left out ({cause}).")
     if not views:
-        raise InputError("\n".join(errors) or "a study needs at least one image")
+        raise InputError("\n".join(errors) or "A study needs at least one image.")
 
     if len(views) == 2:
         views = [
@@ -140,7 +144,7 @@ def add_context(
         return _remarked(study, [warning], str(error).splitlines(), context=context)
     if refusal := _refusal(prior, study):
         if strict:
-            raise InputError(refusal)
+            raise InputError(f"{refusal}. Give another prior study, or none.")
         warning = f"{refusal}, so the prior study and its report were left out."
         return _remarked(study, [warning], [refusal], context=context.only(["indication"]))
     warnings = [f"Prior image {each}" for each in prior.warnings]
@@ -267,13 +271,6 @@ def _projection(view: View, guards: Guards | None) -> str:
     if shows_two_lungs(view.pixels):
         return "" if like_laterals else FRONTAL
     return "" if like_laterals is None else LATERAL if like_laterals else FRONTAL
-
-
-def _unreadable(source: Source, message: str) -> str:
-    if not isinstance(source, str | os.PathLike | InMemory):
-        return f"An image could not be read, and was left out ({message})."
-    cause = message.removeprefix(as_text(f"{source}: "))
-    return f"{short_name(source)}: It could not be read, and was left out ({cause})."
 
 
 def _preview(image: Grey) -> UInt8[np.ndarray, "height width"]:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+MAX_VIEWS = 2  # of a study
+FRONTAL, LATERAL = "FRONTAL", "LATERAL"
 SPLITS = ("train", "val", "test")
 UNNAMED = "of study "  # begins the stand-in for a patient who has no id
 
@@ -91,3 +93,18 @@ def view_position(text: str) -> str:
     if found in (["PA", "FRONTAL"], ["AP", "FRONTAL"]):
         return found[0]
     return found[0] if len(found) == 1 else ""  # "PA and lateral" describes a whole study
+
+
+def projection(position: str) -> str:
+    """Returns FRONTAL, LATERAL or "" for a view as a header or a person gives it."""
+    view = view_position(position)
+    return FRONTAL if view in ("PA", "AP") else view
+
+
+def choose_views(positions: Mapping[Path, str]) -> tuple[Path, ...]:
+    """Returns a frontal and a lateral where the positions say so, else the first two by name."""
+    files = sorted(positions, key=lambda path: (path.name, str(path)))
+    preferred = []
+    for kind in FRONTAL, LATERAL:
+        preferred += [path for path in files if projection(positions[path]) == kind][:1]
+    return tuple(dict.fromkeys(preferred + files))[:MAX_VIEWS]

@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +13,9 @@ from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.study import MAX_VIEWS
 from cxr_jax.data.xray.source import Source, is_source, named
-from cxr_jax.data.xray.views import MAX_VIEWS
-from cxr_jax.inference.predictor import Predictor
+from cxr_jax.inference.predictor import EncodedStudy, Predictor
 from cxr_jax.reporting.report import Report
 from cxr_jax.store.hub import BUILTIN
 
@@ -25,6 +25,7 @@ File = str | os.PathLike[str]
 Sensitivity = float | str | Mapping[str, float]
 Studies: TypeAlias = "Iterable[Iterable[Source] | Source | Mapping[str, Any]]"
 
+_Study = tuple[list[Source], Context]
 _KEYS = ("images", "indication", "prior_images", "prior_report")
 
 
@@ -49,10 +50,10 @@ class Model:
         For a model that takes them, a study may be a mapping of its `images` and any of
         `indication`, `prior_images` and `prior_report`.
         """
-        pairs = _studies(studies)
-        sources, contexts = [views for views, _ in pairs], [context for _, context in pairs]
         value = None if sensitivity is None else _setting(sensitivity)
-        return self._predictor.generate(sources, contexts, guards=guards, sensitivity=value)
+        pairs = _studies(studies)
+        self._predictor.warn_of_unused(context for _, context in pairs)
+        return [self._predictor.write(study, value) for study in self._encode(pairs, guards)]
 
     def features(
         self, studies: Studies, *, grid: bool = False, guards: bool = True
@@ -63,24 +64,28 @@ class Model:
         are given and read as in `generate`. A study that the guards withhold gets NaN, as does the
         second view of a study that has one where others have two.
         """
-        predictor, rows = self._predictor, dict[int, np.ndarray]()
-        sources = [views for views, _ in _studies(studies)]
-        encoded = predictor.encode_each(sources, lambda views: predictor.read(views, guards=guards))
-        for number, study in enumerate(encoded):
-            if isinstance(study, InputError):
-                raise study
+        pairs = [(views, NO_CONTEXT) for views, _ in _studies(studies)]
+        rows: dict[int, np.ndarray] = {}
+        for number, study in enumerate(self._encode(pairs, guards)):
             if study.images is None:
                 warn(f"studies[{number}] is withheld, so its features are NaN. {study.read.cause}")
             else:
-                cells = predictor.cells(study.images)
+                cells = self._predictor.cells(study.images)
                 rows[number] = cells if grid else cells.mean((0, 1, 2))
         if not rows:
             raise InputError("No study was read. If all were withheld, pass guards=False.")
         shape = max(row.shape for row in rows.values())
-        features = np.full((len(sources), *shape), np.nan, np.float32)
+        features = np.full((len(pairs), *shape), np.nan, np.float32)
         for number, row in rows.items():
             features[number, : len(row)] = row
         return features
+
+    def _encode(self, pairs: Sequence[_Study], guards: bool) -> Iterator[EncodedStudy]:
+        predictor = self._predictor
+        for study in predictor.encode_each(pairs, lambda x: predictor.read(*x, guards=guards)):
+            if isinstance(study, InputError):
+                raise study
+            yield study
 
     def __repr__(self) -> str:
         return f"Model(system={self._predictor.system!r}, notice={self._predictor.notice!r})"
@@ -109,24 +114,24 @@ def load(
     return Model(folder, overrides)
 
 
-def _studies(studies: Any) -> list[tuple[list[Source], Context]]:
+def _studies(studies: Any) -> list[_Study]:
     if is_source(studies) or isinstance(studies, Mapping) or not isinstance(studies, Iterable):
         raise InputError("Give a list of studies, even for a single one, as in ['scan.dcm'].")
     return [_study(f"studies[{number}]", study) for number, study in enumerate(studies)]
 
 
-def _study(name: str, study: Any) -> tuple[list[Source], Context]:
+def _study(name: str, study: Any) -> _Study:
     if is_source(study) or not isinstance(study, Mapping):
         return _views(name, study), NO_CONTEXT
     if unknown := [key for key in study if key not in _KEYS]:
-        raise InputError(f"{name}: has the key {unknown[0]!r}; the keys are {', '.join(_KEYS)}")
+        raise InputError(f"{name} has the key {unknown[0]!r}. Use only {', '.join(_KEYS)}.")
     given = {key: value for key, value in study.items() if not _is_missing(value)}
     views, priors = _views(f"{name}['images']", given.pop("images", ())), []
     if "prior_images" in given:
         priors = _views(f"{name}['prior_images']", given.pop("prior_images"))
     for key, text in given.items():
         if not isinstance(text, str):
-            raise InputError(f"{name}[{key!r}]: must be text, not {type(text).__name__}")
+            raise InputError(f"{name}[{key!r}] must be text, not {type(text).__name__}.")
     try:
         texts = {key: text.strip() for key, text in given.items()}
         return views, Context(prior_images=tuple(priors), **texts)
@@ -148,7 +153,7 @@ def _views(name: str, study: Any) -> list[Source]:
     else:
         images = {f"{name}[{number}]": image for number, image in enumerate(study)}
     if not 1 <= len(images) <= MAX_VIEWS:
-        raise InputError(f"{name} has {len(images)} images; give one or two")
+        raise InputError(f"{name} has {len(images)} images. Give one or two.")
     return [named(image, place) for place, image in images.items()]
 
 

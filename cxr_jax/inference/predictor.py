@@ -7,7 +7,7 @@ different shapes, so the encoder takes one image at a time, and all that follows
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -21,10 +21,10 @@ from cxr_jax.base.devices import without_tf32
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint
 from cxr_jax.data.context import NO_CONTEXT, Context
-from cxr_jax.data.read_study import READERS, ReadStudy, add_context, read_study
-from cxr_jax.data.xray.ahead import ahead
+from cxr_jax.data.read_study import ReadStudy, add_context, read_study
+from cxr_jax.data.study import MAX_VIEWS
+from cxr_jax.data.xray.files import READERS, ahead
 from cxr_jax.data.xray.source import Source
-from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.trunk import image_trunk
 from cxr_jax.models.backbone import Description
@@ -41,12 +41,16 @@ Item = TypeVar("Item")
 
 
 class EncodedStudy(NamedTuple):
+    """Holds a study that has been read, with the frozen encoder's features of its views."""
+
     read: ReadStudy
     images: Images | None  # a batch of this study alone; None if it is withheld
     prior: Images | None = None
 
 
 class Predictor:
+    """Holds an opened model. `read`, `encode` and `write` each take a study one step on."""
+
     def __init__(self, folder: str | os.PathLike[str], overrides: Mapping[str, str]) -> None:
         use_compilation_cache()
         self._run = run = RunFolder(local_folder(folder))
@@ -90,24 +94,6 @@ class Predictor:
             self._said.add(sentence)
             warn(sentence)
 
-    def generate(
-        self,
-        studies: Sequence[Sequence[Source]],
-        contexts: Sequence[Context] = (),
-        *,
-        guards: bool = True,
-        sensitivity: float | str | None = None,
-    ) -> list[Report]:
-        """Returns a report for each study. Raises InputError if an image cannot be read."""
-        self.warn_of_unused(contexts)
-        read, reports = functools.partial(self.read, guards=guards), []
-        pairs = list(zip(studies, contexts or [NO_CONTEXT] * len(studies), strict=True))
-        for study in self.encode_each(pairs, lambda pair: read(*pair)):
-            if isinstance(study, InputError):
-                raise study
-            reports.append(self.write(study, sensitivity))
-        return reports
-
     def read(
         self,
         sources: Sequence[Source],
@@ -143,7 +129,7 @@ class Predictor:
 
     def encode_each(
         self, items: Sequence[Item], read: Callable[[Item], ReadStudy]
-    ) -> Iterator[EncodedStudy | InputError]:
+    ) -> Generator[EncodedStudy | InputError, None, None]:
         """Yields each item's study or its error, while the next few are read and encoded."""
         return ahead(lambda item: self.encode(read(item)), items, READERS)
 

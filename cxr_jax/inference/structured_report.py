@@ -22,7 +22,7 @@ try:
     from pydicom.sr.codedict import codes
     from pydicom.valuerep import VALIDATORS
 except ImportError as error:
-    raise InputError("--dicom needs highdicom: install cxr-jax with its extra `dicom`") from error
+    raise InputError("--dicom needs highdicom. Install cxr-jax with its extra `dicom`.") from error
 
 TEMPLATE = "2000"
 SERIES_NUMBER = 9000  # after the study's own series
@@ -47,11 +47,11 @@ def structured_report(report: Report, files: Sequence[Path], model: str) -> byte
     if not files:
         return None
     if read_header(files[0]).is_of_another_patient(read_header(files[-1])):
-        raise InputError(f"{files[0]} and {files[-1]}: are of different patients")
+        raise InputError(f"{files[0]} and {files[-1]} are of different patients")
     with contextlib.ExitStack() as opened:  # while they are open, damage becomes a message
         headers = [opened.enter_context(open_dicom(file, header_only=True)) for file in files]
         if not headers[0].get("StudyInstanceUID"):
-            raise InputError(f"{files[0]}: has no Study Instance UID")
+            raise InputError(f"{files[0]} has no Study Instance UID")
         _document(report, headers, model).save_as(file := io.BytesIO(), enforce_file_format=True)
     return file.getvalue()
 

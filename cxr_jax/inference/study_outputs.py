@@ -1,29 +1,67 @@
-"""Makes what `predict` writes for one study: its row, its pictures and its DICOM report."""
+"""Makes what `predict` keeps of one study: its row, its pictures and its DICOM report."""
 
+import contextlib
 import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypedDict
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.base.storage import atomic, fingerprint
+from cxr_jax.base.storage import atomic, file_sha256, fingerprint
+from cxr_jax.data.context import Context
 from cxr_jax.data.read_study import ReadStudy
+from cxr_jax.data.xray.inputs import StudyFiles
 from cxr_jax.data.xray.source import as_text
-from cxr_jax.inference.resuming import DICOM, FIGURES, PAGE_FILES, Finished, Request
 from cxr_jax.reporting.figures import save_figure
 from cxr_jax.reporting.pages import pictures_script
 from cxr_jax.reporting.report import Report
 from cxr_jax.reporting.review_page import ReviewPage
 
+FIGURES, PAGE_FILES, DICOM = "attention", "index_files", "dicom_reports"  # in the output folder
 IDENTIFIERS = ("accession", "study_uid")
 _NAME_BYTES = 180  # of the 255 that file systems allow
 
 
+@dataclasses.dataclass(eq=False)
+class Request:
+    """Holds a study that a report is asked for."""
+
+    id: str
+    files: StudyFiles
+    context: Context
+
+    @functools.cached_property
+    def hashes(self) -> dict[str, str]:
+        return _hashes(self.files)
+
+    @functools.cached_property
+    def context_hash(self) -> str:
+        priors = _hashes(Path(str(file)) for file in self.context.prior_images)
+        texts = self.context.indication, self.context.prior_report
+        return fingerprint(texts, sorted(priors.values())) if self.context.kinds else ""
+
+
+class Finished(TypedDict):
+    """Holds all that is needed to write a study's row and its part of the page again."""
+
+    images: dict[str, str]  # the hash of each file that was read, by its path
+    context: str  # a hash of its indication and its prior study, if it had either
+    whole: bool  # false if another of its files could not be read
+    extras: list[str]  # which of `pictures`, `keep_ids` and `dicom` it was done with
+    files: list[str]  # its own, in the output folder
+    row: dict[str, Any]
+    record: dict[str, Any]  # for the page
+    printed: str  # for the terminal
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StudyOutputs:
+    """Makes each study's outputs, as the command's flags ask."""
+
     page: ReviewPage
     model: str  # identifies the model and its settings
     extras: Sequence[str]  # which of `pictures`, `keep_ids` and `dicom` are asked for
@@ -112,3 +150,12 @@ class StudyOutputs:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
         partial.write_bytes(content)
+
+
+def _hashes(files: Iterable[Path]) -> dict[str, str]:
+    """Hashes files by absolute path. One that cannot be read is left out, and is reported later."""
+    hashes = {}
+    for file in files:
+        with contextlib.suppress(OSError):
+            hashes[str(file.absolute())] = file_sha256(file)
+    return hashes

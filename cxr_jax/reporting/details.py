@@ -9,8 +9,9 @@ import numpy as np
 
 from cxr_jax.base.console import progress
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.read_study import READERS, read_study
+from cxr_jax.data.read_study import read_study
 from cxr_jax.data.study import Study
+from cxr_jax.data.xray.files import READERS
 from cxr_jax.data.xray.guards import Guards
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting.records import thumbnail

@@ -16,8 +16,8 @@ from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, write_text
 from cxr_jax.config import DATA_PATHS, override
+from cxr_jax.data.study import MAX_VIEWS
 from cxr_jax.data.tables.rows import listing
-from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.encoders.family import FEATURE_DTYPE, Family
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.weights import RANDOM

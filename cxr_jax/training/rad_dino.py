@@ -10,7 +10,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import chexpert
 from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import RAD_DINO, CentreCrop, Preparation
-from cxr_jax.data.xray.reader import use_xray
+from cxr_jax.data.xray.reader import read_xray
 from cxr_jax.encoders.weights import RAD_DINO_WEIGHTS
 from cxr_jax.experiment import Setup
 
@@ -36,7 +36,7 @@ def visible_boxes(study: Study, preparation: Preparation) -> dict[str, tuple[Box
     if not (study.boxes and isinstance(preparation, CentreCrop)):
         return dict(study.boxes)
     try:
-        height, width = use_xray(study.images[0], lambda xray: xray.image.shape)
+        height, width = read_xray(study.images[0]).shape
     except InputError:  # preparation has already warned of it
         return {}
     start, end = np.reshape(preparation.window(height, width), (2, 2)) / (width, height)

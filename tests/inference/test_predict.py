@@ -47,7 +47,7 @@ def test_the_order_of_views_does_not_matter(model, studies):
         ([[]], "0 images"),
         ([["missing.png"]], "missing.png"),
         ([None], r"studies\[0\]: .* not NoneType"),
-        ([[b"no image"]], r"studies\[0\]\[0\]: not a PNG"),
+        ([[b"no image"]], r"studies\[0\]\[0\]: it is not a PNG"),
     ],
 )
 def test_generate_names_what_is_wrong(model, given, cause):
@@ -71,6 +71,11 @@ def test_without_output_it_prints_and_writes_nothing(
 def test_a_flag_that_needs_output_says_so(scan, flag):
     with pytest.raises(SystemExit, match=f"{flag} .* Add --output"):
         main(["predict", str(scan), flag])
+
+
+def test_a_missing_file_is_one_message_before_any_model_is_opened(tmp_path):
+    with pytest.raises(SystemExit, match=r"^error: \S*absent\.dcm: No such file or directory\.$"):
+        main(["predict", str(tmp_path / "absent.dcm"), "--workdir=nowhere"])
 
 
 def test_bad_files_are_named_and_the_rest_are_done(loaded, demo_run, studies, tmp_path, capsys):
@@ -123,14 +128,14 @@ def test_headers_and_pixels_raise_warnings_and_ids_stay_out_unless_asked_for(pre
 
 def test_earlier_results_survive_other_images_settings_and_edits(predict, scan, tmp_path):
     out, other = tmp_path / "out", save_phantom(5001, tmp_path / "b.png")
-    namesake = save_phantom(5002, tmp_path / "elsewhere/a.png")
     assert predict(out, scan) == predict(out, scan)
     before = contents(out)
-    for arguments in [other], [namesake], [scan, "--config.decode.min_length=2"]:
-        with pytest.raises(SystemExit, match=r"predictions\.csv: exists.*--overwrite"):
-            predict(out, *arguments)
+    with pytest.raises(SystemExit, match=r"predictions\.csv: exists.*--overwrite"):
+        predict(out, scan, "--config.decode.min_length=2")
     assert contents(out) == before
-    assert len(predict(out, scan, other)) == 2  # nothing is lost by one more study
+    assert [row["id"] for row in predict(out, other)] == ["a", "b"]
+    namesake = save_phantom(5002, tmp_path / "elsewhere/a.png")
+    assert [row["id"] for row in predict(out, namesake)] == ["a", "b", "a-2"]
 
     with (out / "predictions.csv").open("a") as table:
         table.write("my own remark\n")

@@ -155,7 +155,7 @@ def test_an_unreadable_view_is_an_error_or_is_left_out(read, tmp_path):
         with pytest.raises(InputError, match=r"a\.png: the file is empty"):
             read(*sources, strict=strict)
     study = read(empty, CHEST, strict=False)
-    assert (study.status, study.errors) == ("ok", (f"{empty}: the file is empty",))
+    assert (study.status, study.errors) == ("ok", (f"{empty}: the file is empty. Copy it again.",))
     assert study.warnings == ("a.png: It could not be read, and was left out (the file is empty).",)
 
 

@@ -12,7 +12,6 @@ from run_kit import save_phantom
 
 import cxr_jax
 from cxr_jax.findings.labeler import asserted
-from cxr_jax.inference.predictor import Predictor
 from cxr_jax.reporting.report import BLIND_NOTICE, NOTICE, UNPROVEN_NOTICE
 from cxr_jax.store.folder import RunFolder
 
@@ -161,6 +160,6 @@ def test_the_notice_says_if_the_model_did_not_beat_its_controls(
     run, beat, said, request, blank, monkeypatch
 ):
     monkeypatch.setattr(RunFolder, "beat_blind_controls", lambda _: beat)
-    [report] = Predictor(request.getfixturevalue(run), {}).generate([[blank]])
+    [report] = cxr_jax.load(request.getfixturevalue(run)).generate([[blank]])
     assert report.notice.startswith(NOTICE)
     assert [each for each in (BLIND_NOTICE, UNPROVEN_NOTICE) if each in report.notice] == said

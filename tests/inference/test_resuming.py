@@ -252,6 +252,13 @@ def test_an_id_and_its_marks_stay_when_a_namesake_comes(predict, spy, out, tmp_p
     assert len(spy.take()) == 1 + ("--no_guards" in flags)
 
 
+def test_a_study_that_has_lost_a_view_keeps_its_report(predict, spy, scans, out):
+    (table := scans / "pairs.csv").write_text("id,image\nx,a.png\nx,b.png\n")
+    whole = predict(out, f"--studies={table}", "--no_pictures")
+    table.write_text("id,image\nx,a.png\n")
+    assert predict(out, f"--studies={table}", "--no_pictures") == whole and len(spy.take()) == 1
+
+
 def test_an_id_stays_when_files_move_or_a_namesake_goes(predict, out, tmp_path):
     def ids_of(folder):
         table = predict(out, tmp_path / folder, "--no_pictures")

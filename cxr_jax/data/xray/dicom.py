@@ -13,7 +13,7 @@ from cxr_jax.data.xray.display import display, shuttered
 from cxr_jax.data.xray.header import Header, describe
 from cxr_jax.data.xray.levels import Grey, Values, bands, by_bands, luminance, sample, to_grey
 from cxr_jax.data.xray.pictures import Note, Reserve
-from cxr_jax.data.xray.source import Named, open_source
+from cxr_jax.data.xray.source import Named, damaged, open_source
 
 DECODE_SECONDS = 120
 _HIGH_THROUGHPUT = (uid.HTJ2K, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL)
@@ -32,12 +32,13 @@ sys.stdout.buffer.write(output.getbuffer())
 
 
 def read_dicom(source: Named, reserve: Reserve, note: Note) -> tuple[Grey, Header]:
-    no_image = InputError(f"{source}: the DICOM is cut short, or holds no image")
+    """Decodes a DICOM file, and returns its image as a viewer would show it, and its header."""
+    no_image = InputError(f"{source}: the DICOM is cut short, or holds no image. Export it again.")
     with open_dicom(source, header_only=True) as dataset:
         if "Rows" not in dataset:
             raise no_image
         if (frames := int(number(dataset, "NumberOfFrames") or 1)) > 1:
-            raise InputError(f"{source}: has {frames} frames, and an X-ray has one")
+            raise InputError(f"{source}: it has {frames} frames. Export a single X-ray.")
         reserve(dataset.Columns, dataset.Rows)
     with open_dicom(source) as dataset:
         keywords = [f"{kind}PixelData" for kind in ("", "Float", "DoubleFloat")]
@@ -90,7 +91,7 @@ def _decode_apart(source: Named) -> np.ndarray:
         )
     # On others it fills the gap with grey, and only libjpeg's complaint tells.
     if done.returncode or re.search(rb"Corrupt JPEG|Premature end", done.stderr):
-        raise InputError(f"{source}: the DICOM's compressed image is cut short or damaged")
+        raise damaged(source, "DICOM's compressed image")
     return np.load(io.BytesIO(done.stdout))
 
 

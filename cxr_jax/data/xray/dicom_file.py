@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray.source import Named, open_source, quiet
+from cxr_jax.data.xray.source import Named, damaged, open_source, quiet
 
 # pydicom imports GDCM, which takes any folder named `dl` or `DLFCN` for a Python 2 module.
 _hidden = {name: sys.modules.get(name) for name in ("dl", "DLFCN")}
@@ -36,7 +36,7 @@ def open_dicom(source: Named, *, header_only: bool = False) -> Iterator[Dataset]
     except (InputError, MemoryError):
         raise
     except Exception:
-        raise InputError(f"{source}: the DICOM is cut short or damaged") from None
+        raise damaged(source, "DICOM") from None
 
 
 def numbers(dataset: Dataset, *keywords: str) -> list[float]:

@@ -14,19 +14,8 @@ from safetensors.numpy import load, save
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, fingerprint
-from cxr_jax.data.xray.edges import (
-    FEATURES,
-    MIRROR,
-    POSES,
-    SIDE,
-    Edges,
-    Thumbnail,
-    edges,
-    has_heart_on_usual_side,
-    shows_two_lungs,
-    thumbnail,
-)
-from cxr_jax.data.xray.guard_models import MAX_AXES, Clusters, Framing
+from cxr_jax.data.xray import layout
+from cxr_jax.data.xray.layout import FEATURES, MIRROR, POSES, SIDE, Clusters, Edges, Framing, edges
 from cxr_jax.data.xray.pixels import Pixels, is_blank, to_pixels
 
 GUARDS_VERSION = 1  # raise it when stored numbers would mean something else
@@ -59,6 +48,8 @@ UPRIGHT = Pose()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Guards:
+    """Holds what was fitted to a model's training images, to judge a new image by."""
+
     clusters: Clusters  # none if there were too few images: then every image passes
     limits: Float[np.ndarray, "3"]  # on each of `_scores`
     frontal: Float[np.ndarray, " clusters"]  # the share of its images that show two lungs
@@ -71,10 +62,10 @@ class Guards:
         known = [age for age in ages if age is not None and age >= 0]
         knows_children = sum(age < ADULT_AGE for age in known) > CHILDREN_SHARE * len(known)
         # A repeated image would be on both sides of a fold, and could fill a cluster alone.
-        shown = (thumbnail(pixels) for pixels in images if not is_blank(pixels))
+        shown = (layout.thumbnail(pixels) for pixels in images if not is_blank(pixels))
         distinct = list({image.tobytes(): image for image in shown}.values())
         if len(distinct) < MIN_IMAGES:
-            nothing = Clusters(np.zeros((0, FEATURES)), np.zeros((0, MAX_AXES, FEATURES)))
+            nothing = Clusters(np.zeros((0, FEATURES)), np.zeros((0, layout.MAX_AXES, FEATURES)))
             return cls(nothing, np.full(3, np.inf), np.zeros(0), knows_children)
 
         rng = np.random.default_rng(0)
@@ -95,7 +86,9 @@ class Guards:
         clusters = Clusters.fit(copies)
         nearest = clusters.distances(copies.reshape(-1, FEATURES)).argmin(1)
         members = nearest == np.arange(len(clusters.centres))[:, None]
-        two_lungs = np.repeat([shows_two_lungs(image) for image in distinct], copies.shape[1])
+        two_lungs = np.repeat(
+            [layout.shows_two_lungs(image) for image in distinct], copies.shape[1]
+        )
         frontal = (members & two_lungs).sum(1) / np.maximum(members.sum(1), 1)
         framing = None
         if len(distinct) >= MIN_FRAMING_IMAGES:
@@ -125,7 +118,7 @@ class Guards:
     def faces_the_usual_way(self, pixels: Pixels) -> bool:
         """Says whether an upright image is more like the training images than its mirror image."""
         if not len(self.clusters.centres):
-            return has_heart_on_usual_side(pixels)
+            return layout.has_heart_on_usual_side(pixels)
         return not self._looks_mirrored(edges(pixels))
 
     def _looks_mirrored(self, found: Edges) -> bool:
@@ -165,9 +158,9 @@ class Guards:
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
         except (SafetensorError, KeyError) as error:  # KeyError: a type that NumPy lacks
-            raise InputError(f"{path}: is cut short or damaged. Copy it again.") from error
+            raise InputError(f"{path} is cut short or damaged. Copy it again.") from error
         if not np.array_equal(tensors.pop("checksum", ()), _checksum(tensors)):
-            raise InputError(f"{path}: is damaged, or is of a later release. Copy it again.")
+            raise InputError(f"{path} is damaged, or is of a later release. Copy it again.")
         clusters = Clusters(tensors["centres"], tensors["axes"])
         # The earliest files do not say which clusters are frontal, but those are symmetric.
         symmetry = np.array([np.corrcoef(x, x[MIRROR])[0, 1] for x in clusters.centres])
@@ -177,7 +170,7 @@ class Guards:
         return cls(clusters, tensors["limits"], frontal, "knows_children" in tensors, framing)
 
 
-def _jitter(image: Thumbnail, rng: np.random.Generator) -> Thumbnail:
+def _jitter(image: layout.Thumbnail, rng: np.random.Generator) -> layout.Thumbnail:
     """Frames an image as another hospital might have: nearer or farther, tilted and off centre."""
     zoom, tilt = np.exp(rng.normal(0.03, 0.1, (2, 1))), rng.laplace(0, 0.09)
     matrix = zoom * [[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]]
@@ -189,7 +182,7 @@ def _jitter(image: Thumbnail, rng: np.random.Generator) -> Thumbnail:
     return np.asarray(moved)
 
 
-def _part(image: Thumbnail, rng: np.random.Generator) -> Thumbnail:
+def _part(image: layout.Thumbnail, rng: np.random.Generator) -> layout.Thumbnail:
     """Cuts out a band across the chest, one side of a frontal view, or a small square."""
 
     def span(least: float, most: float) -> slice:
@@ -198,7 +191,7 @@ def _part(image: Thumbnail, rng: np.random.Generator) -> Thumbnail:
         return slice(start, start + length)
 
     narrow, wide, kind = (0.25, 0.55), (0.8, 1.0), rng.integers(5)
-    is_side = kind == 3 and shows_two_lungs(image)  # half of a lateral is like a whole one
+    is_side = kind == 3 and layout.shows_two_lungs(image)  # half of a lateral is like a whole one
     rows, columns = span(*wide if is_side else narrow), span(*wide if kind < 3 else narrow)
     part = to_pixels(image[rows, columns] / np.float32(255), SIDE)
     return _jitter(part, rng) if rng.random() < 0.25 else part

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from pydicom import Dataset
     from pydicom.tag import BaseTag
 
-FRONTAL, LATERAL = "FRONTAL", "LATERAL"
-
 # Words are matched in capitals and without accents. A word that is in no list says nothing.
 _OTHER_MODALITIES = {
     *("CT", "MR", "US", "NM", "PT", "MG", "XA", "RF", "ES", "XC", "OP", "OPT", "OCT"),

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.xray.levels import Grey, Values, by_bands, invert, luminance, to_grey
-from cxr_jax.data.xray.source import InMemory, Named, open_source, quiet, too_large
+from cxr_jax.data.xray.source import InMemory, Named, damaged, open_source, quiet, too_large
 
 Reserve = Callable[[int, int], None]  # is told an image's width and height before it is decoded
 Note = Callable[[str], None]  # is told, in a clause, what was done that the file did not ask for
@@ -24,6 +24,7 @@ _LOW_BYTE = {"LA;16B": "ARGB"} | {
 
 
 def read_picture(source: Named, kind: str, reserve: Reserve, note: Note) -> Grey:
+    """Decodes a file of the format that Pillow calls `kind`."""
     with _explained(source, kind), open_source(source) as file:
         with contextlib.closing(Image.open(file, formats=[kind])) as image:
             reserve(*image.size)
@@ -39,7 +40,7 @@ def read_decoded(source: InMemory, reserve: Reserve) -> Grey:
     """Reads a PIL image or an array as its file would be read, without changing it."""
     if isinstance(image := source.content, Image.Image):
         if not (image.width and image.height):
-            raise InputError(f"{source}: has no pixels")
+            raise InputError(f"{source}: the image has no pixels.")
         reserve(*image.size)
         with _explained(source, "image"):
             grey = to_grey(_values(image))
@@ -52,7 +53,7 @@ def read_decoded(source: InMemory, reserve: Reserve) -> Grey:
         is_grey = np.array_equal(values[..., 0], values[..., 1])
         values = values[..., 0] if is_grey else luminance(values)
     if not np.isfinite([low := values.min(), high := values.max()]).all():
-        raise InputError(f"{source}: some of its pixels are not numbers")
+        raise InputError(f"{source}: some of its pixels are not numbers. Replace each NaN.")
     # Floats in [0, 1] are grey levels already, such as those that `read_xray` returned.
     is_scaled = values.dtype.kind == "f" and 0 <= low <= high <= 1
     return values.astype(np.float32) if is_scaled else to_grey(values)
@@ -66,8 +67,8 @@ def _channels_last(source: InMemory, values: np.ndarray) -> np.ndarray:
         values = values[..., 0]
     if not (values.size and values.ndim >= 2 and values.shape[2:] in ((), (3,), (4,))):
         raise InputError(
-            f"{source}: has the shape {shape}, and one image has (height, width), "
-            "or (height, width, channels) with 1, 3 or 4 channels"
+            f"{source}: it has the shape {shape}. Give one image, as (height, width) or as "
+            "(height, width, channels) with 1, 3 or 4 channels."
         )
     return values
 
@@ -81,10 +82,8 @@ def _explained(source: Named, kind: str) -> Iterator[None]:
         raise
     except Image.DecompressionBombError as error:
         raise too_large(source) from error
-    except Image.UnidentifiedImageError as error:
-        raise InputError(f"{source}: the {kind} is cut short, damaged or of a rare kind") from error
     except Exception as error:  # each of Pillow's decoders fails in its own way
-        raise InputError(f"{source}: the {kind} is cut short or damaged ({error})") from error
+        raise damaged(source, kind) from error
 
 
 def _values(image: Image.Image) -> Values:

@@ -11,8 +11,8 @@ from PIL import Image
 
 from cxr_jax.base import console
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.xray.edges import SIDE, Picture, has_heart_on_usual_side
 from cxr_jax.data.xray.header import Header
+from cxr_jax.data.xray.layout import SIDE, Picture, has_heart_on_usual_side
 from cxr_jax.data.xray.levels import Grey, sample, standardize_contrast
 from cxr_jax.data.xray.pictures import Note, Reserve, read_decoded, read_picture
 from cxr_jax.data.xray.source import (
@@ -33,6 +33,8 @@ _free_pixels = MAX_PIXELS
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Xray:
+    """Holds a decoded image at its full size, upright as far as its file can tell."""
+
     source: Named
     image: Grey
     header: Header
@@ -71,24 +73,15 @@ def open_xray(
                 file, lambda *size: held.enter_context(_room_for(file, *size)), notes.append
             )
             image = np.rot90(image, header.turns)
+            said = "its header says that left and right are swapped"
             if header.mirrored and faces_the_usual_way(_glimpse(image)):
-                notes.append(
-                    "its header says that left and right are swapped, but it does not look so "
-                    "and was not mirrored"
-                )
+                notes.append(f"{said}, but it does not look so and was not mirrored")
             elif header.mirrored:
-                notes.append(
-                    "it was mirrored, since its header says that left and right are swapped"
-                )
+                notes.append(f"it was mirrored, since {said}")
                 image = image[:, ::-1]
             yield Xray(file, image, header, tuple(notes))
         except MemoryError:
-            raise InputError(f"{file}: there is not enough memory to read it") from None
-
-
-def use_xray(source: Source, use: Callable[[Xray], tuple[int, ...]]) -> tuple[int, ...]:
-    with open_xray(source) as xray:
-        return use(xray)
+            raise InputError(f"{file}: there is not enough memory to read it.") from None
 
 
 def _decode(source: Named, reserve: Reserve, note: Note) -> tuple[Grey, Header]:
@@ -97,10 +90,8 @@ def _decode(source: Named, reserve: Reserve, note: Note) -> tuple[Grey, Header]:
     check_bytes(source)
     kind = image_format(source)
     if kind is None:
-        raise InputError(
-            f"{source}: not a PNG, JPEG, TIFF or DICOM image, "
-            "nor a whole one of another known format"
-        )
+        cause = "it is not a PNG, JPEG, TIFF or DICOM image, nor a whole one of another format"
+        raise InputError(f"{source}: {cause}. Export it as one of those.")
     if kind == "DICOM":
         from cxr_jax.data.xray.dicom import read_dicom  # pydicom takes a while to import
 
@@ -119,7 +110,7 @@ def _room_for(source: object, width: int, height: int) -> Iterator[None]:
     global _free_pixels
     pixels = width * height
     if pixels > MAX_PIXELS:
-        raise too_large(source, f"{width} x {height} is ")
+        raise too_large(source)
     with _room_changed:
         _room_changed.wait_for(lambda: _free_pixels >= pixels)
         _free_pixels -= pixels

@@ -72,7 +72,7 @@ def named(source: Source, name: str = "") -> Named:
     if kind is None:
         raise InputError(
             f"{name or 'image'}: an image must be a path, bytes, an array, a PIL image or a "
-            f"pydicom dataset, not {type(content).__name__}"
+            f"pydicom dataset, not {type(content).__name__}."
         )
     if kind == "DICOM dataset":
         content = _dicom_bytes(name or kind, content)  # type: ignore[arg-type]
@@ -90,7 +90,7 @@ def _dicom_bytes(name: str, dataset: "Dataset") -> bytes:
             dataset.preamble = bytes(128)
             sys.modules["pydicom"].dcmwrite(file := io.BytesIO(), dataset)
     except Exception:
-        raise InputError(f"{name}: the DICOM is incomplete or damaged") from None
+        raise damaged(name, "DICOM") from None
     return file.getvalue()
 
 
@@ -123,6 +123,7 @@ def as_text(name: str) -> str:
 
 
 def open_source(source: Named) -> BinaryIO:
+    """Opens a file, or the bytes of one, for reading."""
     if isinstance(source, InMemory):
         return io.BytesIO(source.content)  # type: ignore[arg-type]
     path = Path(source)
@@ -131,20 +132,26 @@ def open_source(source: Named) -> BinaryIO:
             return io.BytesIO()  # reading a pipe could wait for ever
         return path.open("rb")
     except OSError as error:
-        raise InputError(f"{source}: {error.strerror}") from error
+        raise InputError(f"{source}: {error.strerror}.") from error
 
 
 def check_bytes(source: Named) -> None:
+    """Refuses a file that is empty or too large."""
     with open_source(source) as file:
         size = file.seek(0, os.SEEK_END)
     if not size:
-        raise InputError(f"{source}: the file is empty")
+        raise InputError(f"{source}: the file is empty. Copy it again.")
     if size > MAX_BYTES:
-        raise InputError(f"{source}: too large: over the limit of {MAX_BYTES // 2**30} GiB")
+        raise InputError(f"{source}: the file is too large, at over 1 GiB. Export it smaller.")
 
 
-def too_large(source: object, size: str = "") -> InputError:
-    return InputError(f"{source}: too large: {size}over the limit of {MAX_PIXELS:,} pixels")
+def too_large(source: object) -> InputError:
+    cause = f"the image is too large, at over {MAX_PIXELS:,} pixels"
+    return InputError(f"{source}: {cause}. Export it smaller.")
+
+
+def damaged(source: object, kind: str) -> InputError:
+    return InputError(f"{source}: the {kind} is cut short or damaged. Copy or export it again.")
 
 
 def image_format(source: Named) -> str | None:
@@ -153,7 +160,7 @@ def image_format(source: Named) -> str | None:
         try:
             head = file.read(132)
         except OSError as error:
-            raise InputError(f"{source}: {error.strerror}") from error
+            raise InputError(f"{source}: {error.strerror}.") from error
         if head[128:] == b"DICM":  # first, since the 128 bytes before it may pose as a TIFF
             return "DICOM"
         for kind, starts in _SIGNATURES.items():

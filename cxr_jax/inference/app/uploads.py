@@ -11,9 +11,9 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from cxr_jax.data.context import NO_CONTEXT, Context
+from cxr_jax.data.study import MAX_VIEWS
 from cxr_jax.data.tables.rows import MAX_CELL
 from cxr_jax.data.xray.source import InMemory
-from cxr_jax.data.xray.views import MAX_VIEWS
 
 MAX_UPLOAD = 100 * 2**20  # bytes of one request: two uncompressed views from the largest detectors
 UPLOAD_SECONDS = 120  # or a stalled upload would keep its place in the queue for ever

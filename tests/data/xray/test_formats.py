@@ -56,7 +56,7 @@ def test_an_animation_gives_its_first_frame_and_a_warning(tmp_path, capsys):
 
 @pytest.mark.parametrize("side", [9_500, 60_000])
 def test_an_oversized_bitmap_is_refused_from_its_header(side):
-    with pytest.raises(InputError, match="a: too large"):
+    with pytest.raises(InputError, match="a: the image is too large"):
         read_xray(InMemory(name="a", content=b"P5 %d %d 255 " % (side, side)))
 
 
@@ -168,10 +168,10 @@ def test_a_dataset_is_read_as_its_file_is_and_left_alone(tmp_path):
 @pytest.mark.parametrize(
     "source, message",
     [
-        (np.zeros((2, 32, 48)), r"array: has the shape \(2, 32, 48\)"),
-        (np.zeros((0, 48)), "array: has the shape"),
+        (np.zeros((2, 32, 48)), r"array: it has the shape \(2, 32, 48\)"),
+        (np.zeros((0, 48)), "array: it has the shape"),
         (GREY * np.nan, "array: some of its pixels are not numbers"),
-        (b"text", "bytes: not a PNG"),
+        (b"text", "bytes: it is not a PNG"),
         (pydicom.Dataset(), "DICOM dataset: .*no image"),
         (7, "must be a path, .* not int"),
     ],

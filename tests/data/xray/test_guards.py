@@ -6,9 +6,17 @@ from PIL import Image, ImageDraw
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
-from cxr_jax.data.xray.edges import FEATURES, POSES, edges
-from cxr_jax.data.xray.guard_models import HIDDEN_UNITS, MAX_AXES, MAX_CLUSTERS, Clusters, Framing
 from cxr_jax.data.xray.guards import MIN_FRAMING_IMAGES, MIN_IMAGES, UPRIGHT, Guards, Pose
+from cxr_jax.data.xray.layout import (
+    FEATURES,
+    HIDDEN_UNITS,
+    MAX_AXES,
+    MAX_CLUSTERS,
+    POSES,
+    Clusters,
+    Framing,
+    edges,
+)
 from cxr_jax.data.xray.pixels import read_pixels, to_pixels
 
 BLACK = np.zeros((64, 64), np.uint8)

@@ -46,7 +46,7 @@ def test_no_bad_file_is_taken_for_clutter(tmp_path):
     (tmp_path / "IM3").write_bytes(write_dicom(tmp_path / "IM3", PIXELS).read_bytes()[:400])
     (tmp_path / "named.txt").write_text("notes")
     studies, problems = found(tmp_path, [tmp_path, tmp_path / "named.txt", tmp_path / "absent"])
-    assert problems == [f"{tmp_path / 'absent'}: No such file or directory"]
+    assert problems == [f"{tmp_path / 'absent'}: No such file or directory."]
     causes = {"IM2": "empty", "IM3": "cut", "cut": "cut", "empty": "empty", "named": "not a PNG"}
     assert studies.keys() == {"good", *causes}
     for name, cause in causes.items():
@@ -81,7 +81,7 @@ def test_dicom_views_are_grouped_and_named_after_their_files(tmp_path, capsys):
     write_dicom(tmp_path / "g.dcm", PIXELS)
     lone = {name: [f"{name}.dcm"] for name in "defg"}
     assert found(tmp_path) == ({"a+c": ["c.dcm", "a.dcm"]} | lone, [])
-    assert f"passed over {tmp_path / 'b.dcm'}: it repeats" in capsys.readouterr().err
+    assert "b.dcm was passed over, since it repeats" in capsys.readouterr().err
 
 
 def test_a_table_pairs_images(tmp_path):
@@ -89,11 +89,11 @@ def test_a_table_pairs_images(tmp_path):
     table = tmp_path / "studies.csv"
     table.write_text("ID;Image\none;x\\2.png\none;x/1.png\ntwo;x/3.png\ntwo;x/4.png\n")
     listed = {"one": ["x/1.png", "x/2.png"], "two": ["x/3.png"]}
-    missing = [f"{tmp_path / 'x/4.png'}: No such file or directory"]
+    missing = [f"{tmp_path / 'x/4.png'}: No such file or directory."]
     assert found(tmp_path, [], table) == (listed, missing)
     assert found(tmp_path, None, table) == (listed | {"one-2": ["one.png"]}, missing)
 
 
 def test_nothing_to_read_is_an_error(tmp_path):
-    with pytest.raises(InputError, match="no image found"):
+    with pytest.raises(InputError, match="No image was found"):
         find_studies([tmp_path], None)

@@ -203,7 +203,7 @@ def test_other_unreadable_files(tmp_path):
     (tmp_path / "page.png").write_text("<html>")
     write_dicom(tmp_path / "film.dcm", np.stack([scaled(12)] * 3))
     Image.fromarray(PLAIN * np.nan).save(tmp_path / "nan.tif")
-    causes = {"page.png": "not a PNG", "film.dcm": "3 frames", "nan.tif": "not numbers"}
+    causes = {"page.png": "not a PNG", "film.dcm": "3 frames", "nan.tif": "damaged"}
     for name, cause in (causes | {"absent.png": "No such file"}).items():
         with pytest.raises(InputError, match=f"{name}: .*{cause}"):
             read_xray(tmp_path / name)

@@ -13,8 +13,12 @@ from PIL import Image
 from pydicom import uid
 
 from cxr_jax.data.xray.header import describe, read_header
-from cxr_jax.data.xray.inputs import find_studies, studies_by_accession
-from cxr_jax.data.xray.views import needs_a_look, passed_over_by_header
+from cxr_jax.data.xray.inputs import (
+    find_studies,
+    needs_a_look,
+    passed_over_by_header,
+    studies_by_accession,
+)
 
 PIXELS = np.arange(64, dtype=np.uint16).reshape(8, 8) * 60
 PA = {"BodyPartExamined": "CHEST", "ViewPosition": "PA"}
@@ -56,7 +60,7 @@ def only_study(folder):
 def test_the_chest_is_used_alone_and_the_study_says_so(tmp_path, capsys, name):
     other, chest = study(tmp_path, DOUBTFUL[name], PA)
     assert find_studies([tmp_path]) == ({"IM1": [chest]}, [])
-    assert capsys.readouterr().err.startswith(f"passed over {other}: its header says that it is")
+    assert capsys.readouterr().err.startswith(f"{other} was passed over, since its header says")
     assert studies_by_accession(tmp_path) == ({"007a": [chest]}, [])
     (warning,) = only_study(tmp_path).warnings
     assert warning.startswith("IM0: It was passed over, since its header says")
@@ -187,14 +191,6 @@ def test_a_discs_other_objects_are_no_errors(tmp_path, kind):
     Image.new("L", (16, 16)).save(tmp_path / "viewer.ico")
     (tmp_path / "weights.csv").write_text("BMI,weight\n" + "21,70\n" * 30)
     assert find_studies([tmp_path]) == ({"IM0": [chest]}, [])
-
-
-def test_skipped_folders_are_entered_only_when_named(tmp_path):
-    (chest,) = study(tmp_path, PA)
-    (own,) = study(tmp_path / "out", PA, StudyInstanceUID="1.3")
-    (tmp_path / "link").symlink_to(tmp_path / "out")
-    assert find_studies([tmp_path], skip=[tmp_path / "out"]) == ({"IM0": [chest]}, [])
-    assert find_studies([tmp_path / "out"], skip=[tmp_path / "out"]) == ({"IM0": [own]}, [])
 
 
 def test_files_that_cannot_be_joined_are_named(tmp_path):

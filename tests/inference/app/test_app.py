@@ -51,7 +51,7 @@ def test_twenty_requests_at_once_each_get_their_own_answer(client, predictor, sc
         answers = list(pool.map(lambda files: post(client, *files).json(), studies))
     assert len({str(answer["probabilities"]) for answer in answers}) == len(studies)
     for files, answer in zip(studies, answers, strict=True):
-        [report] = predictor.generate([files])
+        report = predictor.write(predictor.encode(predictor.read(files)))
         assert answer["report"] == report.text and answer["probabilities"] == report.probabilities
         assert answer["findings"] == list(report.findings)
         assert "pneumothorax" in answer["not_assessed"] and "phantoms" in answer["notice"]

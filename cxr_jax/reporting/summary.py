@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from cxr_jax.evaluation.measures import text_table
 from cxr_jax.findings.terms import clinical_name
-from cxr_jax.reporting.measures import (, clearing_rows
+from cxr_jax.reporting.measures import (
     Scores,
     Style,
+    clearing_rows,
     measures_of,
     sources_of,
     styles_of,

@@ -20,8 +20,9 @@ from cxr_jax.evaluation.controls import shuffled_order
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known
 from cxr_jax.models.classifier.locator import holds_peak
 from cxr_jax.reporting.external import read_unseen
-from cxr_jax.reporting.scoring import known_findings
+from cxr_jax.reporting.scoring import clearing, known_findings
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.hub import local_folder
 
 FOUR = ("cardiomegaly", "effusion", "atelectasis", "opacity")
 BOXED = ("effusion", "atelectasis", "opacity")
@@ -34,15 +35,12 @@ def mean(values):
 def findings(names, truth, predictions):
     probability = np.array([[each.probabilities[n] for n in names] for each in predictions])
     said = np.array([[n in each.findings for n in names] for each in predictions])
-    silent = np.array([[n in x.indeterminate + x.not_assessed for n in names] for x in predictions])
     each = {
         name: {
             "cases": int(cases.sum()),
             "auc": auc(cases, probability[:, i]),
             "sensitivity": mean(said[cases, i]),
             "false_alarms": mean(said[~cases, i]),
-            "cases_denied": mean(~(said | silent)[cases, i]),
-            "others_denied": mean(~(said | silent)[~cases, i]),
         }
         for i, (name, cases) in enumerate(zip(names, truth.T, strict=True))
     }
@@ -59,7 +57,7 @@ def findings(names, truth, predictions):
 
 
 def maps(system, studies, evidence):
-    """How often a peak is in the box. The blind peak is that of the training boxes' mean."""
+    """Counts how often a peak is in the box. The blind peak is that of the mean box."""
     names, locator, hits = system.experiment.finding_names, system.weights.locator, {}
     for study, own in zip(studies, evidence, strict=True):
         for name in study.boxes.keys() & own.keys():
@@ -78,12 +76,14 @@ def maps(system, studies, evidence):
 
 
 def check(run, folder):
-    system = RunFolder(run).system({}, ())
-    part = read_unseen(system, RunFolder(run), Source(source=str(folder))).part
+    run = RunFolder(local_folder(run))
+    system = run.system({}, ())
+    part = read_unseen(system, run, Source(source=str(folder))).part
     explained = part.collect(system.explain, 64, "Reading")
     names = known_findings(system.experiment, part.studies)
     truth = system.experiment.scorer(part.studies, names).truth_table == 1
     result = {"maps": maps(system, part.studies, [each.evidence for each in explained])}
+    result |= clearing(system.experiment, part.studies, [each.prediction for each in explained])
     for view in sorted({study.view for study in part.studies}):
         rows = [row for row, study in enumerate(part.studies) if study.view == view]
         own = [explained[row].prediction for row in rows]
@@ -95,7 +95,7 @@ def check(run, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", type=Path)
+    parser.add_argument("run", help="a run, an export or builtin")
     parser.add_argument("folder", type=Path)
     with reporting_errors():
         print(json.dumps(check(**vars(parser.parse_args())), indent=1))

@@ -102,14 +102,17 @@ def _scores(metrics: Mapping[str, Any]) -> str:
     for style in styles_of(metrics):
         title = f"{style.title} style, on" if style.title else "On"
         signature = style.signature or metrics["signature"]["text"]
-        parts.append(_table(f"{title} {style.scores['studies']:,} test studies", style, signature))
+        parts.append(
+            score_table(f"{title} {style.scores['studies']:,} test studies", style, signature)
+        )
     for source in sources_of(metrics):  # by its kind, since its name is that of a user's folder
         title = f"On {source.scores['studies']:,} held-out studies of a further source"
-        parts.append(_table(title, source, f"dataset:{source.scores['dataset']}"))
+        parts.append(score_table(title, source, f"dataset:{source.scores['dataset']}"))
     return "\n\n".join(parts)
 
 
-def _table(title: str, style: Style, signature: str) -> str:
+def score_table(title: str, style: Style, signature: str) -> str:
+    """Returns a style's scores beside its controls', its verdict and what it cleared."""
     rows = {"The model": style.scores}
     rows |= {f"Control: {CONTROLS[name].lower()}": x for name, x in style.controls.items()}
     columns = [each for each in _SCORES if style.scores.get(each.key) is not None]

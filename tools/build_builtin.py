@@ -32,23 +32,21 @@ from cxr_jax.system import System
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
 
 DATA = """\
-This is the built-in model of cxr-jax. It holds fitted numbers and hashes, and no decoder, text or \
+This is the built-in model of cxr-jax. It holds fitted numbers and hashes, and no decoder, text or
 image. `tools/build_builtin.py` rebuilds it. It learnt from:
 
-- The {iu_xray:,} training studies of IU X-Ray's standard split, with their MeSH terms and reports. \
-The images were a 256-pixel, squashed, contrast-normalised copy. Credit: Demner-Fushman et al., \
-JAMIA 2016; Open-i, U.S. National Library of Medicine. The split is from Chen et al., EMNLP 2020.
-- {nih:,} images of ChestX-ray14, with their boxes and their labels, which were mined from reports. \
-They are a tenth of that dataset and no random sample, and three quarters are only 128 pixels wide. \
-Credit: Wang et al., CVPR 2017; NIH Clinical Center, https://nihcc.app.box.com/v/ChestXray-NIHCC.
+- The {iu_xray:,} training studies of IU X-Ray's standard split, with their MeSH terms and reports.
+  The images were a 256-pixel, squashed, contrast-normalised copy. Credit: Demner-Fushman et al.,
+  JAMIA 2016; Open-i, U.S. National Library of Medicine. The split is from Chen et al., EMNLP 2020.
+- {nih:,} images of ChestX-ray14, with their boxes and the labels that NIH mined from reports. They
+  are a tenth of that dataset and no random sample, and three quarters are only 128 pixels wide.
+  Credit: Wang et al., CVPR 2017; NIH Clinical Center, https://nihcc.app.box.com/v/ChestXray-NIHCC.
 
-Its encoder, `{encoder}`, is not included. It comes from the Hugging Face hub on first use.\
-"""
+Its encoder, `{encoder}`, is not included. It comes from the Hugging Face hub on first use."""
 LICENCE = """\
-**For non-commercial research only.** The Apache-2.0 licence of the code does not cover this model. \
-IU X-Ray is under CC BY-NC-ND 4.0, and NIH asks those who use ChestX-ray14 to credit its Clinical \
-Center and to cite its paper. Keep this card with any copy. The encoder has its own licence.\
-"""
+**For non-commercial research only.** The Apache-2.0 licence of the code does not cover this model.
+IU X-Ray is under CC BY-NC-ND 4.0, and NIH asks those who use ChestX-ray14 to credit its Clinical
+Center and to cite its paper. Keep this card with any copy. The encoder has its own licence."""
 
 
 def without_decoder(system):

@@ -37,7 +37,7 @@ class Unseen(NamedTuple):
 
 
 def read_unseen(system: System, run: RunFolder, where: Source) -> Unseen:
-    """All of a source, less the patients and pictures that the model has learnt from."""
+    """Reads all of a source, less the patients and pictures that the model has learnt from."""
     use_compilation_cache()
     found = read_any(where, system.experiment.finding_names)
     part = make_part(
@@ -93,7 +93,7 @@ def validate_elsewhere(
 
 
 def _settings(config: ConfigDict, run: RunFolder) -> dict[str, Any]:
-    """By which `compare` tells the seeds of one system from other models. They name no folder."""
+    """Returns the settings, less any folder, by which `compare` tells seeds from other models."""
     settings = {
         key: re.sub(r"(?<![^,+:])/[^,+]*/", "", x) if isinstance(x, str) else x
         for key, x in flatten(config.to_dict())
@@ -107,7 +107,7 @@ def _settings(config: ConfigDict, run: RunFolder) -> dict[str, Any]:
 
 
 def _check_output(output: Path, run: RunFolder, identity: dict[str, str]) -> None:
-    """Only a repeat of the same evaluation may replace anything."""
+    """Refuses a folder that holds anything but the results of this same evaluation."""
     if output.resolve().is_relative_to(run.path.resolve()):
         raise InputError(
             f"{output}: lies in the run, which stays untouched; choose another --output"

@@ -40,7 +40,7 @@ class Attention(NamedTuple):
     def __call__(
         self, cells: Float[Array, "*views cells channels"], key: PRNGKeyArray | None = None
     ) -> Float[Array, "*views cells folds findings"]:
-        """Each cell's share of each network's score. With a key, there is dropout."""
+        """Returns each cell's share of each network's score. With a key, there is dropout."""
         x = jax.nn.gelu(jnp.tensordot(cells, self.hidden, 1) + POSITION_GAIN * self.position)
         if key is not None:
             x *= jax.random.bernoulli(key, 1 - DROPOUT, x.shape) / (1 - DROPOUT)
@@ -60,7 +60,7 @@ def loss(head: Attention, batch: Batch, step: Int[Array, ""]) -> Float[Array, ""
 
 
 def fit_attention(source: Examples, frontal: Bool[np.ndarray, "studies views"]) -> Attention | None:
-    """On each study's first frontal view. None if there are too few."""
+    """Trains the head on each study's first frontal view. Returns None if there are too few."""
     import optax  # prediction does not need it
 
     rows, view = np.flatnonzero(frontal.any(1)), frontal.argmax(1)

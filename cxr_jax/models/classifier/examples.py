@@ -1,4 +1,4 @@
-"""What the classifier learns from."""
+"""Holds the studies that the classifier learns from, and groups them by patient."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence

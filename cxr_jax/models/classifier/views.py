@@ -102,7 +102,7 @@ def _lateral_by_pairs(
     study: Int[np.ndarray, " views"],
     frontal: Bool[np.ndarray, " views"],
 ) -> Bool[np.ndarray, " views"]:
-    """Along the direction in which a study's two views differ most, views form two clusters."""
+    """Splits the views in two, along the direction in which a study's two views differ most."""
     second, none = np.flatnonzero(np.diff(study) == 0) + 1, np.zeros(len(x), bool)
     if len(second) < MIN_LATERALS:
         return none

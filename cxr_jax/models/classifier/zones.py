@@ -11,7 +11,7 @@ LEVELS = {1: 1 / 3, 4: 2 / 3}
 
 
 def pooling(cells: int) -> Float[np.ndarray, "zones cells"]:
-    """The first zone is the whole view."""
+    """Returns the matrix that pools cells into zones, of which the first is the whole view."""
     along_one_axis = (overlaps(round(cells**0.5), side) for side in _levels(cells))
     return np.concatenate([np.kron(each, each) for each in along_one_axis]).astype(np.float32)
 

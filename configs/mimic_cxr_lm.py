@@ -1,4 +1,4 @@
-"""The large recipe, for several GPUs: RAD-DINO, a 1.7B language model, both contexts, CheXbert.
+"""The large recipe, for a GPU: RAD-DINO, a 1.7B language model, both contexts, CheXbert.
 
 It has run only shrunk, on an invented tree, so its settings are untuned. See docs/lm.md.
 
@@ -6,6 +6,8 @@ python main.py --config=configs/mimic_cxr_lm.py --config.data.source=FOLDER
 """
 
 from cxr_jax.config import ConfigDict, base_config
+
+REVISION = "31b70e2e869a7173562077fd711b654946d38674"
 
 
 def get_config(system: str = "lm") -> ConfigDict:
@@ -16,7 +18,7 @@ def get_config(system: str = "lm") -> ConfigDict:
     config.encoder.name = "dinov2"
     config.encoder.weights = "microsoft/rad-dino"
     if system == "lm":
-        config.model.weights = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+        config.model.weights = f"HuggingFaceTB/SmolLM2-1.7B-Instruct@{REVISION}"
         config.model.rank = 64
         config.model.width = 2048
         config.model.dropout = 0.1
@@ -25,7 +27,6 @@ def get_config(system: str = "lm") -> ConfigDict:
         config.model.finding_tokens = 24
         config.model.indication_tokens = 64
         config.model.prior_tokens = 192
-        config.model.shard = True
         config.model.remat = True
     config.train.epochs = 3
     config.train.batch_size = 128

@@ -1,4 +1,4 @@
-"""Where a config is read: the parts of an experiment, built from plain arguments."""
+"""Builds the parts of an experiment from its config. The parts take plain arguments."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from cxr_jax.base.plugins import origin
 from cxr_jax.data.datasets.dataset import Dataset
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.study import Study
-from cxr_jax.data.xray.pixels import PREPARATIONS, RAD_DINO, STANDARD, Preparation
+from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.decoding.generator import Generator
 from cxr_jax.decoding.program import program
 from cxr_jax.decoding.search.rules import Rules
@@ -26,7 +26,7 @@ from cxr_jax.decoding.writers.careful import Careful
 from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
 from cxr_jax.decoding.writers.likeliest import Likeliest
 from cxr_jax.decoding.writers.writer import Writer
-from cxr_jax.encoders.encoder import JOIN, Encoder, make_encoder
+from cxr_jax.encoders.encoder import Encoder, make_encoder
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.findings.labelers import Labeler, get_labeler
@@ -44,16 +44,17 @@ from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
 
 Settings = TypeVar("Settings")
+CELLS = "cells"  # features that are already what the classifier reads
 
 
 def pick(kind: type[Settings], section: ConfigDict) -> Settings:
-    """A dataclass, from the keys that it has fields for."""
+    """Builds a dataclass from the keys that it has fields for."""
     return kind(**{f.name: section[f.name] for f in dataclasses.fields(kind)})  # type: ignore[arg-type]
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What follows from the config alone. Making one checks it, before any data is read."""
+    """Holds what follows from the config alone. Making one checks it, before any data is read."""
 
     config: ConfigDict
 
@@ -83,7 +84,7 @@ class Setup:
 
     @functools.cached_property
     def tokenizer(self) -> Protocol:
-        """How the decoder cuts a text into tokens. `protocol` says how a text is scored."""
+        """Returns how the decoder cuts a text into tokens. `protocol` is for scoring."""
         return self.decoder_class.tokenizer(self.config.model.to_dict()) or self.protocol
 
     @property
@@ -104,30 +105,29 @@ class Setup:
 
     @functools.cached_property
     def encoder(self) -> Encoder:
-        others = "zones", "preparation", "lora_rank"
-        own = {k: v for k, v in self.config.encoder.items() if k not in others}
-        if self.config.encoder.preparation == RAD_DINO and "dinov2" in own["name"].split(JOIN):
-            own["layers"] = own["layers"] or "last"  # the one that its authors read
-        return make_encoder(**own)
+        return make_encoder(**{k: v for k, v in self.config.encoder.items() if k != "zones"})
 
     @property
     def preparation(self) -> Preparation:
-        kind = PREPARATIONS[self.config.encoder.preparation or STANDARD]
-        return kind(self.config.encoder.image_size, self.config.data.equalize)
+        return self.encoder.preparation(self.config.encoder.preparation, self.config.data.equalize)
 
     @property
     def has_classifier(self) -> bool:
         return bool(self.config.classifier.features)
 
     @property
+    def labels_tune_encoder(self) -> bool:
+        return self.encoder.is_trained and self.has_classifier and self.config.classifier.epochs > 0
+
+    @property
     def is_careful(self) -> bool:
-        """Whether it can do without a decoder, and is scored on the careful style."""
+        """Says whether it can do without a decoder, and is scored on the careful style."""
         usual = get_system(self.config.system).settings.get("decode.style")
         return self.has_classifier and "careful" in (usual, self.config.decode.style)
 
     @property
     def plugins(self) -> dict[str, str]:
-        """Where each part that is not built in comes from."""
+        """Returns where each part that is not built in comes from."""
         parts: dict[str, type] = {part.NAME: type(part) for part in self.encoder.parts}
         parts[self.config.system] = self.decoder_class
         return {name: plugin for name, part in parts.items() if (plugin := origin(part))}
@@ -153,9 +153,14 @@ class Experiment(Setup):
     def has_decoder(self) -> bool:
         return len(self.vocabulary) > len(SPECIALS)
 
+    @property
+    def decoder_tunes_encoder(self) -> bool:
+        may = self.has_decoder and self.encoder.is_trained and not self.labels_tune_encoder
+        return may and self.config.train.encoder_rate_scale > 0
+
     @functools.cached_property
     def pieces(self) -> Vocabulary:
-        """The tokens that the decoder can write."""
+        """Returns the tokens that the decoder can write."""
         own = (self.wording or {}).get("pieces")
         return Vocabulary([*SPECIALS, *own]) if own else self.vocabulary
 
@@ -178,11 +183,11 @@ class Experiment(Setup):
 
     @property
     def model(self) -> Backbone:
-        """All that has variables."""
+        """Returns the module that holds all the variables."""
         return self.captioner if self.has_decoder else self.backbone
 
     def frozen(self, where: devices.Devices) -> Variables:
-        """The variables that no run stores, loaded on to these devices once."""
+        """Returns the variables that no run stores, loaded on to these devices once."""
         if self.language_model and where.mesh not in self._frozen:
             place = where.spread if self.config.model.shard else where.replicate
             weights = {name: place(x) for name, x in self.language_model.weights(self.dtype)}
@@ -194,7 +199,7 @@ class Experiment(Setup):
         return {}
 
     def placed(self, weights: Weights) -> Weights:
-        """On this host's devices, and with all that the decoder needs."""
+        """Returns the weights on this host's devices, with all that the decoder needs."""
         local = devices.local_devices()
         weights = local.replicate(weights)
         return weights._replace(variables=weights.variables | self.frozen(local))
@@ -206,7 +211,7 @@ class Experiment(Setup):
         prior_reports: Sequence[str],
         priors: Images | None,
     ) -> Images:
-        """Adds the kinds that the model takes. A study may lack any of them."""
+        """Adds the kinds of context that the model takes. A study may lack any of them."""
         if not self.context:
             return images
         texts = {"indication": indications, "prior": prior_reports}
@@ -220,12 +225,14 @@ class Experiment(Setup):
         )
 
     def cells(self, variables: Variables, images: Images) -> Cells:
-        """What the classifier reads."""
+        """Returns what the classifier reads."""
+        if CELLS in images.features[0]:
+            return jnp.asarray(images.features[0][CELLS], jnp.float32)
         return self.backbone.run(variables, self.config.classifier.features, images)
 
     @functools.cached_property
     def cells_shape(self) -> tuple[int, ...]:
-        """The cells and the channels of one view."""
+        """Returns the number of cells and of channels in one view."""
         variables = jax.eval_shape(self.backbone.fresh_variables, jax.random.key(0))
         return jax.eval_shape(self.cells, variables, self.backbone.blank_study()).shape[2:]
 
@@ -235,7 +242,7 @@ class Experiment(Setup):
     examine = program(classify)
 
     def flags(self, weights: Weights, images: Images) -> Findings:
-        """The findings that the decoder is told: the classifier's, or none without one."""
+        """Returns the findings that the decoder is told: the classifier's, or none without one."""
         if not weights.classifier:
             return jnp.zeros((len(images), len(self.finding_names)))
         output = self.classify(weights, images).output.at(self.sensitivities())
@@ -244,7 +251,7 @@ class Experiment(Setup):
     told_findings = program(flags)
 
     def sensitivities(self, value: float | str | None = None) -> Float[np.ndarray, " findings"]:
-        """Those of `decode.sensitivity`, unless another value is given."""
+        """Returns each finding's sensitivity, by default from `decode.sensitivity`."""
         value = self.config.decode.sensitivity if value is None else value
         given = for_each_finding("decode.sensitivity", value, self.finding_names)
         return np.array([given.get(name, 0.5) for name in self.finding_names], np.float32)
@@ -270,7 +277,7 @@ class Experiment(Setup):
 
     @functools.cached_property
     def writers(self) -> dict[str, Writer]:
-        """By the value of `decode.style` that chooses each. The decoder's comes first."""
+        """Returns the writers by their `decode.style`. The decoder's comes first."""
         writers: dict[str, Writer] = {}
         if self.has_decoder and self.config.decode.samples and self.generator_class is Generator:
             options, stock = pick(ConsensusOptions, self.config.decode), self.wording or {}
@@ -296,7 +303,7 @@ class Experiment(Setup):
     def scorer(
         self, studies: Sequence[Study], names: Sequence[str] = (), scores: Sequence[str] = ()
     ) -> Scorer:
-        """Of the findings that are at home in the run's own data, unless others are named."""
+        """Returns a scorer of the findings that the run's own data has, or of those named."""
         return Scorer(
             [study.report for study in studies],
             [study.labels for study in studies],

@@ -39,7 +39,7 @@ def run(large):
     frozen = jax.tree.leaves(variables["frozen"])
     held = [sum(x.addressable_shards[n].data.size for x in frozen) for n in range(4)]
     return {
-        "totals": totals.tolist(),
+        "totals": [float(x) for x in totals.values()],
         "texts": experiment.generator.likeliest(variables, images, findings).tolist(),
         "shares": [size / sum(x.size for x in frozen) for size in held],
     }

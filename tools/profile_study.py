@@ -8,6 +8,7 @@ nothing but the cached features. Run it on an idle machine.
 
 import argparse
 import dataclasses
+import functools
 import math
 import re
 import sys
@@ -30,7 +31,7 @@ from cxr_jax.experiment import Setup
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.training.context import with_context
 from cxr_jax.training.corpus import load_corpus, with_reports
-from cxr_jax.training.fitting import make_trainer
+from cxr_jax.training.decoder import make_trainer
 from cxr_jax.training.initialize import initial_variables
 from cxr_jax.training.planning import plan_experiment
 from cxr_jax.training.step import no_totals
@@ -90,13 +91,13 @@ def study(config, steps: int, top: int, folder: Path) -> None:
     parts = (with_reports(with_context(experiment, part)) for part in (corpus.train, corpus.val))
     trainer = make_trainer(experiment, *parts)
     feed, stepper = trainer.train_batches, trainer.stepper
-    length = int(np.percentile(feed.texts.buckets, 50, method="nearest"))
-    trainer = dataclasses.replace(trainer, train_batches=lambda rng: feed(rng, length))
+    length = int(np.percentile(feed.examples.buckets, 50, method="nearest"))
+    trainer = dataclasses.replace(trainer, train_batches=functools.partial(feed, length=length))
     variables = initial_variables(experiment.model, corpus.train, config.seed)
     state = everywhere.replicate(jax.device_get(jax.jit(stepper.init)(variables)))
 
     totals, key = everywhere.replicate((no_totals(), np.zeros(2, np.uint32)))
-    inputs = state, totals, everywhere.shard(next(feed(np.random.default_rng(0), length))), key
+    inputs = state, totals, everywhere.shard(next(feed(np.random.default_rng(0), 0, length))), key
     jaxpr = jax.make_jaxpr(stepper.train_step)(*inputs, experiment.frozen(everywhere)).jaxpr
     flops = product_flops(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
     names = describe_operations(stepper.lower(*inputs).compile().as_text())

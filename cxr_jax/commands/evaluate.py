@@ -15,11 +15,16 @@ from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.encoders.encoder import split_weights
 from cxr_jax.evaluation.named_scores import check_scores
 from cxr_jax.experiment import Experiment
+from cxr_jax.reporting.assessment import assess
+from cxr_jax.reporting.external import validate_elsewhere
 from cxr_jax.reporting.result_files import Assessment, stored_assessment
 from cxr_jax.reporting.results import publish
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.store.hub import local_folder
+from cxr_jax.store.hub import BUILTIN, local_folder
 from cxr_jax.system import System
+from cxr_jax.training.corpus import load_corpus
+from cxr_jax.training.extra import load_extras
+from cxr_jax.training.planning import candidate_findings
 
 OVERRIDES = DECODE_KEYS
 # What may be set when a model reads another source.
@@ -30,18 +35,19 @@ READING = (
     "data.section",
     "data.equalize",
     "data.labeler",
+    "data.one_study_per_patient",
 )
 
 
 def flags(add: AddFlag) -> None:
-    add("--workdir", type=Path, required=True, metavar="RUN", help="with --data, an export too")
+    add("--workdir", type=Path, metavar="RUN", help=f"with --data, any model (default: {BUILTIN})")
     add("--data", type=Path, metavar="SOURCE", help="score all of this source, and not the run's")
     add("--output", type=Path, metavar="DIR", help="where the results of --data go")
     scoring_flags(add)
 
 
 def run(
-    workdir: Path,
+    workdir: Path | None = None,
     overrides: Mapping[str, str] | None = None,
     data: Path | None = None,
     output: Path | None = None,
@@ -52,27 +58,35 @@ def run(
     overrides, scores = with_labeler(overrides, labeler), tuple(scores)
     check_scores(scores)
     if data and output:
-        run = RunFolder(local_folder(workdir))
+        run = RunFolder(local_folder(workdir or BUILTIN))
         system = run.system(overrides, READING)
         cpu.use_one_device(system.experiment.decoder_class.ONE_CPU_DEVICE)
-
-        from cxr_jax.reporting.external import validate_elsewhere  # it needs TensorFlow
-
         validate_elsewhere(system, run, other_source(system, data, overrides), output, scores)
     elif data or output:
-        raise InputError("--data and --output go together")
+        raise InputError("--data names the studies and --output the results' folder. Give both.")
+    elif workdir:
+        _again(RunFolder(local_folder(workdir)), overrides, scores)
     else:
-        _again(RunFolder(workdir), overrides, scores)
+        raise InputError("there is nothing to score. Name a run with --workdir, or give --data.")
 
 
 def other_source(system: System, data: Path, overrides: Mapping[str, str]) -> Source:
+    """Returns the source that --data names, to be read as the model's own was."""
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")
-    section = system.experiment.config.data.section
-    return Source(source=str(data), images=overrides.get("data.images"), section=section)
+    settings = system.experiment.config.data
+    # What was true of the training table's patients need not be of this one's.
+    one_each = "data.one_study_per_patient" in overrides and settings.one_study_per_patient
+    return Source(
+        source=str(data),
+        images=overrides.get("data.images"),
+        section=settings.section,
+        one_study_per_patient=one_each,
+    )
 
 
 def _again(run: RunFolder, overrides: Mapping[str, str], scores: tuple[str, ...]) -> None:
+    """Scores a run on its own test studies."""
     if run.header() and not run.has_begun:
         raise InputError(f"{run.path}: has no test studies of its own. Name some with --data")
     movable = (*DATA_PATHS, "data.extra", *PRETRAINED)
@@ -99,12 +113,6 @@ def _again(run: RunFolder, overrides: Mapping[str, str], scores: tuple[str, ...]
 
 
 def _assess_again(experiment: Experiment, run: RunFolder) -> Assessment:
-    # Imported here because they need TensorFlow, which scoring stored reports does not.
-    from cxr_jax.reporting.assessment import assess
-    from cxr_jax.training.corpus import load_corpus
-    from cxr_jax.training.extra import load_extras
-    from cxr_jax.training.planning import candidate_findings
-
     use_compilation_cache()
     cpu.use_one_device(experiment.decoder_class.ONE_CPU_DEVICE)
     system, corpus = System(experiment, run.weights(experiment)), load_corpus(experiment, run)

@@ -1,4 +1,4 @@
-"""The training, validation or test studies, with a way to their features."""
+"""Holds the training, validation or test studies, and reads their features."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -40,11 +40,11 @@ class Part:
         return dataclasses.replace(self, studies=studies, keys=keys)
 
     def sample(self, most: int) -> "Part":
-        """At most this many studies, evenly spread."""
+        """Returns at most this many studies, evenly spread."""
         return self.select(np.linspace(0, len(self) - 1, min(most, len(self))).astype(int))
 
     def stream(self, batches: Int[np.ndarray, "batches rows"]) -> Iterator[Images]:
-        """The features of the studies at these indices."""
+        """Yields the features of the studies at these indices."""
         own = self._features(batches, self.keys)
         if not self.background:
             return own
@@ -54,13 +54,13 @@ class Part:
         return map(self.background.attach, own, studies, priors)
 
     def showing(self, order: Int[np.ndarray, " studies"]) -> "Part":
-        """Each study with the images of another, and all else its own."""
+        """Returns a part in which each study has the images of another, and all else its own."""
         return dataclasses.replace(self, keys=[self.keys[i] for i in order])
 
     def _features(
         self, batches: Int[np.ndarray, "batches rows"], keys: Sequence[Sequence[str]]
     ) -> Iterator[Images]:
-        """A study with no keys has no views. Any image can fill its slots."""
+        """Yields the features under these keys. A study with none gets any image, and no views."""
         filled = (keys[i] or self.keys[0] for i in batches.flat)
         wanted = [own[slot % len(own)] for own in filled for slot in range(self.slots)]
         features = self.read(wanted, (batches.shape[1], self.slots))
@@ -71,7 +71,7 @@ class Part:
     def map(
         self, function: Callable[[Images], np.ndarray], batch_size: int, description: str
     ) -> np.ndarray:
-        """A row of results for each study. Hosts share the work, and each gets all of it."""
+        """Returns a row for each study. Hosts share the work, and each gets all of the rows."""
         count, batches = self._my_share(batch_size, description)
         results = np.concatenate([function(images) for images in batches])
         return devices.gather_shares(results[:count], len(self))
@@ -79,7 +79,7 @@ class Part:
     def collect(
         self, function: Callable[[Images], Sequence[Any]], batch_size: int, description: str
     ) -> list[Any]:
-        """As `map`, for results that are JSON values."""
+        """Does what `map` does, for results that are JSON values."""
         count, batches = self._my_share(batch_size, description)
         return devices.gather_lists([x for images in batches for x in function(images)][:count])
 
@@ -89,3 +89,9 @@ class Part:
         batches = np.pad(mine, (0, -len(mine) % rows if len(mine) else rows)).reshape(-1, rows)
         bar = progress(self.stream(batches), description, total=len(batches), leave=False, delay=2)
         return len(mine), iter(bar)
+
+
+def join(parts: Sequence[Part]) -> Part:
+    """Returns the studies of several parts of one experiment as one part."""
+    studies, keys = [s for x in parts for s in x.studies], [k for x in parts for k in x.keys]
+    return Part(studies, keys, parts[0].read, max(part.slots for part in parts))

@@ -1,4 +1,4 @@
-"""Studies to pixels to cached features. Each stage does only what the cache lacks."""
+"""Turns studies into pixels, and those into cached features. It makes only what is lacking."""
 
 import contextlib
 import functools
@@ -23,20 +23,25 @@ from cxr_jax.encoders.trunk import Trunk
 from cxr_jax.pipeline.image_keys import ImageKeys
 from cxr_jax.pipeline.leftovers import writing
 from cxr_jax.pipeline.part import Reader
-from cxr_jax.pipeline.pipeline import read_features
 from cxr_jax.pipeline.shards import Shard, plan_shards
-from cxr_jax.pipeline.store import FeatureStore
+from cxr_jax.pipeline.store import PIXELS, FeatureStore
+from cxr_jax.pipeline.stream import read_features
 
 
 def prepare(
-    studies: Sequence[Study], preparation: Preparation, encoder: Encoder, dtype: Any
+    studies: Sequence[Study],
+    preparation: Preparation,
+    encoder: Encoder,
+    dtype: Any,
+    keep_pixels: bool = False,
 ) -> tuple[Reader, ImageKeys]:
-    """A way to the features, and for each study id the keys of its readable images."""
+    """Returns a reader of the features, and for each study id the keys of its readable images."""
     stores = [FeatureStore.of(family, dtype) for family in encoder.parts]
+    pixels = [FeatureStore.of_pixels(preparation.size)] if keep_pixels else []
     shards = plan_shards(sorted(studies, key=lambda study: study.id), preparation)
     # Checking a shard reads all of it, so each is checked once.
     whole = {shard.folder for shard in shards if shard.is_whole()}
-    needed = _disk_needed(shards, whole, stores)
+    needed = _disk_needed(shards, whole, stores + pixels)
     with writing() if needed else contextlib.nullcontext():  # a complete cache may be read-only
         _check_room(needed, stores[0])
         # Hosts that share a cache split the work. Those that do not then make up the rest.
@@ -47,6 +52,9 @@ def prepare(
                     whole.add(shard.folder)
             for family, store in zip(encoder.parts, stores, strict=True):
                 _encode(share, store, family, dtype)
+            for store, shard in itertools.product(pixels, share):
+                for key, image in shard.images() if _unencoded(shard, store) else ():
+                    store.write(key, {PIXELS: image})
             devices.wait_for_hosts(f"prepared {turn}")
 
     keys = ImageKeys()

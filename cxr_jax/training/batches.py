@@ -1,8 +1,9 @@
-"""Texts as batches of tokens, grouped by length so that little of a batch is padding."""
+"""Batches texts or labels. Texts are grouped by length, so that little of a batch is padding."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import flax.struct
 import numpy as np
@@ -18,6 +19,8 @@ BUCKETS = 6  # each is a shape to compile
 FILLER = -1  # the index of a row that only fills a short batch
 
 Plan = Int[np.ndarray, "batches rows"]
+# Gives the features of each batch's studies. It may draw from the epoch's random numbers.
+Stream = Callable[[Plan, np.random.Generator], Iterator[Images]]
 
 
 @flax.struct.dataclass
@@ -29,14 +32,21 @@ class Batch:
     advantage: Float[AnyArray, " batch"] | None = None  # in self-critical training
 
 
+@flax.struct.dataclass
+class LabelBatch:
+    images: Images
+    labels: Float[AnyArray, "batch findings"]  # NaN where unknown, and in a filler
+    offset: Float[AnyArray, "batch findings"]  # log-odds that the model is given for free
+
+
 def bucket_lengths(lengths: Int[np.ndarray, " texts"], longest: int) -> Int[np.ndarray, " texts"]:
-    """Each length rounded up to the top of its bucket."""
+    """Rounds each length up to the top of its bucket."""
     width = -(-longest // BUCKETS)
     return np.minimum(lengths + -lengths % width, longest)
 
 
 def plan_batches(buckets: Int[np.ndarray, " texts"], rows: int, rng: np.random.Generator) -> Plan:
-    """One shuffled pass over the texts. Every pass has batches of the same lengths."""
+    """Plans one shuffled pass over the texts. Every pass has batches of the same lengths."""
     order = np.lexsort((rng.random(len(buckets)), buckets))
     # The short batch gets the shortest texts, where its filler costs least.
     return rng.permutation(
@@ -76,33 +86,51 @@ class Texts:
         tokens = np.where((rows != FILLER)[:, None], self.tokens[rows, :length], PAD)
         return Batch(images, self.findings[self.study[rows]], tokens, rows.astype(np.int32))
 
-    def length(self, rows: Int[np.ndarray, " rows"]) -> int:
-        return int(self.buckets[rows[rows != FILLER]].max())
+
+class Labelled:
+    """The labels of some studies, which a feed takes as if they were texts of one length."""
+
+    def __init__(self, labels: np.ndarray, offset: np.ndarray) -> None:
+        self.labels, self.offset = labels, offset
+        self.study, self.buckets = np.arange(len(labels)), np.zeros(len(labels), int)
+        self.longest, self.mean_length = 0, float((~np.isnan(labels)).sum(1).mean())
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batch(self, images: Images, rows: Int[np.ndarray, " rows"], length: int) -> LabelBatch:
+        labels = np.where((rows != FILLER)[:, None], self.labels[rows], np.nan)
+        return LabelBatch(images, labels, self.offset[rows])
 
 
 @dataclasses.dataclass(frozen=True)
 class Feed:
-    """Passes over some texts, with the features that `stream` gives for their studies."""
+    """Passes over some examples, with the features that `stream` gives for their studies."""
 
-    texts: Texts
-    stream: Callable[[Plan], Iterator[Images]]
+    examples: Texts | Labelled
+    stream: Stream
     batch_size: int
     accumulate: int = 1  # the parts into which a step cuts its batch
 
     def __len__(self) -> int:
-        return math.ceil(len(self.texts) / self.batch_size)
+        return math.ceil(len(self.examples) / self.batch_size)
 
     def lengths(self) -> list[int]:
-        """Those that a pass's batches have."""
-        plan = plan_batches(self.texts.buckets, self.batch_size, np.random.default_rng(0))
-        return sorted(set(map(self.texts.length, plan)))
+        """Returns the lengths that a pass's batches have."""
+        plan = plan_batches(self.examples.buckets, self.batch_size, np.random.default_rng(0))
+        return sorted(set(map(self._length, plan)))
 
-    def __call__(self, rng: np.random.Generator, length: int = 0) -> Iterator[Batch]:
-        """This host's rows of each batch. One `length` for all saves a compilation a bucket."""
-        texts, size = self.texts, self.batch_size
+    def __call__(self, rng: np.random.Generator, start: int = 0, length: int = 0) -> Iterator[Any]:
+        """Yields this host's rows of each batch from `start` on, at one `length` if given."""
+        examples, size = self.examples, self.batch_size
         # With filler rows, if the devices cannot share each part of a batch evenly.
         filler = (0, 0), (0, -size % (self.accumulate * devices.all_devices().mesh.size))
-        plan = np.pad(plan_batches(texts.buckets, size, rng), filler, constant_values=FILLER)
+        plan = plan_batches(examples.buckets, size, rng)[start:]
+        plan = np.pad(plan, filler, constant_values=FILLER)
         mine = plan[:, devices.my_share(range(plan.shape[1]))]
-        for rows, my_rows, images in zip(plan, mine, self.stream(texts.study[mine]), strict=True):
-            yield texts.batch(images, my_rows, length or texts.length(rows))
+        features = self.stream(examples.study[mine], rng)
+        for rows, my_rows, images in zip(plan, mine, features, strict=True):
+            yield examples.batch(images, my_rows, length or self._length(rows))
+
+    def _length(self, rows: Int[np.ndarray, " rows"]) -> int:
+        return int(self.examples.buckets[rows[rows != FILLER]].max())

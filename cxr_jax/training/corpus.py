@@ -1,4 +1,4 @@
-"""The data that a config names, read, split and encoded."""
+"""Reads, splits and encodes the data that a config names."""
 
 import dataclasses
 from collections import Counter
@@ -15,14 +15,13 @@ from cxr_jax.data.study import Study
 from cxr_jax.experiment import Setup, pick
 from cxr_jax.pipeline.corpus import Corpus, Prepare, make_corpus
 from cxr_jax.pipeline.part import Part
-from cxr_jax.pipeline.prepare import prepare
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
 from cxr_jax.training.rad_dino import warn_if_seen
 
 
 def read_splits(setup: Setup) -> tuple[Parts, Counter[str]]:
-    """The studies of each part, and how many others there were, by reason."""
+    """Returns the studies of each part, and how many others were dropped, by reason."""
     data = setup.config.data
     collection = setup.dataset.read(pick(Source, data))
     studies, dropped = collection.studies, collection.dropped
@@ -46,7 +45,7 @@ def read_splits(setup: Setup) -> tuple[Parts, Counter[str]]:
 
 
 def load_corpus(setup: Setup, run: RunFolder) -> Corpus:
-    """If the run has begun, the data must be what it began with."""
+    """Returns the run's own data. If the run has begun, that must be what it began with."""
     for source in extra_sources(setup.config.data.extra):  # before hours of encoding
         if not Path(source).exists():
             raise InputError(
@@ -55,20 +54,28 @@ def load_corpus(setup: Setup, run: RunFolder) -> Corpus:
             )
     if run.has_begun and run.header()["format_version"] < FORMAT_VERSION:
         return _as_first_read(setup, run)
-    corpus = make_corpus(*read_splits(setup), preparer(setup))
+    splits, dropped = read_splits(setup)
+    corpus = make_corpus(splits, dropped, preparer(setup, tested=splits["test"]))
     if run.has_begun and corpus.records() != run.split():
-        raise InputError(f"{run.path}: the studies, reports or images are not those of split.json")
+        raise InputError(
+            f"{run.path}: the studies, reports or images are not those of split.json. Restore the "
+            "data that the run began with, or choose another --workdir."
+        )
     return corpus
 
 
-def preparer(setup: Setup, equalize: bool | None = None) -> Prepare:
+def preparer(setup: Setup, equalize: bool | None = None, tested: Sequence[Study] = ()) -> Prepare:
+    """Returns a function that encodes studies. Unless some are named, all are to be `tested`."""
     preparation = setup.preparation
     if equalize is not None:
         preparation = dataclasses.replace(preparation, equalize=equalize)
 
     def read(studies: Sequence[Study]) -> Any:
-        warn_if_seen(setup, studies)
-        return prepare(studies, preparation, setup.encoder, setup.dtype)
+        from cxr_jax.pipeline.prepare import prepare  # a bad setting need not wait for TensorFlow
+
+        warn_if_seen(setup, tested or studies)
+        keep_pixels = bool(tested and setup.config.data.augment)
+        return prepare(studies, preparation, setup.encoder, setup.dtype, keep_pixels)
 
     return read
 
@@ -82,7 +89,7 @@ def labelled_findings(studies: Sequence[Study]) -> set[str]:
 
 
 def _as_first_read(setup: Setup, run: RunFolder) -> Corpus:
-    """An earlier release may have read the same files otherwise. Its split.json then holds."""
+    """Returns the data as split.json has it, since an earlier release read it otherwise."""
     collection = setup.dataset.read(pick(Source, setup.config.data))
     found, stored = by_stored_id(collection.studies), run.split()
     as_stored: Parts = {name: [] for name in stored}
@@ -95,7 +102,9 @@ def _as_first_read(setup: Setup, run: RunFolder) -> Corpus:
                 differs |= as_stored[name][-1] != study
             elif name == "test":
                 raise InputError(f"{run.path}: test study {entry['id']} is not in the data")
-    corpus = make_corpus(as_stored, collection.dropped, preparer(setup), keep_twins=True)
+    corpus = make_corpus(
+        as_stored, collection.dropped, preparer(setup, tested=as_stored["test"]), keep_twins=True
+    )
     if differs or corpus.records() != stored:
         warn(
             f"{run.path}: the data now reads otherwise than when an earlier release made this run. "

@@ -27,12 +27,13 @@ from cxr_jax.store.hub import local_folder
 from cxr_jax.store.seen import Seen, identities, read_seen, were_seen
 from cxr_jax.text.vocabulary import Vocabulary
 
+_TUNING = "encoder.finetune_blocks", "encoder.lora_rank"
 # These may differ between the two runs.
-_FREE = (*PRETRAINED, "model.dropout", "model.remat", "encoder.finetune_blocks")
+_FREE = (*PRETRAINED, "model.dropout", "model.remat", *_TUNING)
 
 
-def inherit(config: ConfigDict, overrides: Mapping[str, str], folder: RunFolder) -> ConfigDict:
-    """`override`, but with the first run's model and encoder in place of the config's."""
+def inherit(config: ConfigDict, overrides: Mapping[str, Any], folder: RunFolder) -> ConfigDict:
+    """Returns the config with its overrides, and with the first run's model and encoder."""
     source = overrides.get("train.init_from", config.train.init_from)
     if not source:
         return override(config, overrides)
@@ -41,9 +42,10 @@ def inherit(config: ConfigDict, overrides: Mapping[str, str], folder: RunFolder)
     experiment = run.experiment({}, ())
     first = experiment.config
     if first.system != config.system:
-        raise InputError(f"{source}: is a {first.system}; use --config=FILE:{first.system}")
-    inherited = {key: str(value) for key, value in _architecture(first).items()}
-    inherited["data.equalize"] = str(first.data.equalize or config.data.equalize)
+        raise InputError(f"{source}: is a {first.system} model. Use --config=FILE:{first.system}.")
+    inherited = _architecture(first)
+    inherited["data.equalize"] = first.data.equalize or config.data.equalize
+    inherited |= {key: config[key] for key in _TUNING if config[key]}
     settings = inherited | dict(overrides)
     # The new data is asked for the first run's findings too.
     asked, names = settings.get("data.findings", config.data.findings), experiment.finding_names
@@ -59,11 +61,20 @@ def inherit(config: ConfigDict, overrides: Mapping[str, str], folder: RunFolder)
 
 @dataclasses.dataclass(frozen=True)
 class FirstRun:
+    """The run or export that `train.init_from` names."""
+
     folder: RunFolder
     experiment: Experiment
 
     @classmethod
+    def needed_by(cls, config: ConfigDict, run: RunFolder) -> "FirstRun | None":
+        """Returns it, unless the run has a checkpoint or a model of its own to start from."""
+        has_learnt = run.history() or run.model_file.exists()
+        return cls.of(config) if config.train.init_from and not has_learnt else None
+
+    @classmethod
     def of(cls, config: ConfigDict) -> "FirstRun":
+        """Opens it, and refuses a config that its weights would not fit."""
         folder = RunFolder(local_folder(config.train.init_from))
         first, now = _architecture(folder.experiment({}, ()).config), _architecture(config)
         fixed = [key for key in now if key not in _FREE and not key.endswith("_tokens")]
@@ -71,9 +82,17 @@ class FirstRun:
             raise InputError(
                 f"{changed[0]} must stay {first.get(changed[0])!r}, as in {folder.path}"
             )
-        if now["encoder.finetune_blocks"] < first["encoder.finetune_blocks"]:
-            raise InputError(f"encoder.finetune_blocks is below that of {folder.path}")
-        weights = {key: str(now[key]) for key in PRETRAINED if key in now}
+        blocks, rank = _TUNING
+        if (first[blocks] or first[rank]) and (
+            now[rank] != first[rank]
+            or now[blocks] < first[blocks]
+            or (now[rank] and now[blocks] != first[blocks])
+        ):
+            raise InputError(
+                f"{folder.path}: was tuned with {blocks}={first[blocks]} and {rank}={first[rank]}, "
+                "and these settings would lose some of what it learnt. Leave them unset."
+            )
+        weights = {key: now[key] for key in PRETRAINED if key in now}
         return cls(folder, folder.experiment(weights, allowed=PRETRAINED))
 
     @property
@@ -89,12 +108,12 @@ class FirstRun:
         return read_seen(self.folder)
 
     def notes(self) -> dict[str, Any]:
-        """For the new run's header, so that it cannot be exported with words that may not be."""
+        """Returns a note for the new run's header, which keeps private words out of exports."""
         words = privacy.private_words(self.experiment, self.folder)
         return {privacy.NOTE: words} if words else {}
 
     def extend(self, experiment: Experiment, test: Part) -> Experiment:
-        """Known words keep their ids, and new ones follow. So do the stock's sentences."""
+        """Adds the first run's words and sentences. They keep their ids, and new ones follow."""
         self._refuse_seen(test)
         if not experiment.has_decoder:
             return experiment
@@ -113,14 +132,16 @@ class FirstRun:
         )
 
     def variables(self, fresh: Variables) -> Variables:
-        """The first run's, with fresh numbers for new words, findings and tuned blocks."""
+        """Returns the first run's variables, with fresh numbers for whatever is new."""
         params = flatten_dict(jax.tree.map(np.array, fresh["params"]))
         for name, old in flatten_dict(self.weights.variables["params"]).items():
             if name in params:  # the new run may have no decoder
                 params[name][tuple(map(slice, old.shape))] = old
-        return {"params": unflatten_dict(params), "constants": self.weights.variables["constants"]}
+        constants = fresh["constants"] | self.weights.variables["constants"]
+        return {"params": unflatten_dict(params), "constants": constants}
 
     def unseen(self, part: Part) -> Part:
+        """Returns the studies whose patient and pictures are new to the first model."""
         return part.select(
             np.flatnonzero(np.logical_not(were_seen(self.lineage, identities(part))))
         )
@@ -136,8 +157,5 @@ class FirstRun:
 
 
 def _architecture(config: ConfigDict) -> dict[str, Any]:
-    return dict(
-        flatten(
-            {section: config[section].to_dict() for section in ("model", "encoder", "classifier")}
-        )
-    )
+    sections = {section: config[section].to_dict() for section in ("model", "encoder")}
+    return dict(flatten(sections)) | {"classifier.features": config.classifier.features}

@@ -1,4 +1,4 @@
-"""The model before its first step: fresh parameters, and what is measured on the data."""
+"""Builds the model before its first step, with the statistics of its features."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jaxtyping import Array, PyTree
 from cxr_jax.base import devices
 from cxr_jax.encoders.images import Images
 from cxr_jax.models.attention import masked_mean
-from cxr_jax.models.backbone import Backbone, Variables, tail_name
+from cxr_jax.models.backbone import Backbone, Variables
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.pipeline.part import Part
 
@@ -16,27 +16,24 @@ STATISTICS_STUDIES = 1024
 
 
 def initial_variables(model: Backbone, train: Part, seed: int) -> Variables:
-    """Random parameters, pretrained ones where there are any, and the features' statistics."""
+    """Returns random parameters, pretrained ones where there are any, and the statistics."""
     variables = jax.device_get(jax.jit(model.fresh_variables)(jax.random.key(seed)))
-    params = variables["params"]
+    variables = model.pretrained(variables)
+    params, constants = variables["params"], variables["constants"]
     if isinstance(model, Captioner):
         params["decoder"] = model.decoder.pretrained(params["decoder"])
-    for index, part in enumerate(model.encoder):
-        if tail := params.get(tail_name(index)):
-            published = part.load_params()
-            tail.update({name: published[name] for name in tail})
-    channels = len(variables["constants"]["regions"]["mean"])
-    statistics = _statistics(model, params, channels, train.sample(STATISTICS_STUDIES))
-    return {"params": params, "constants": statistics}
+    statistics = _statistics(model, variables, train.sample(STATISTICS_STUDIES))
+    return {"params": params, "constants": constants | statistics}
 
 
-def _statistics(model: Backbone, params: PyTree, channels: int, studies: Part) -> PyTree:
+def _statistics(model: Backbone, variables: Variables, studies: Part) -> PyTree:
     def moments(variables: Variables, images: Images) -> Array:
         regions, mask, vector = model.run(variables, "describe", images)
         return jnp.concatenate([*(masked_mean(regions**n, mask) for n in (1, 2)), vector], axis=1)
 
-    measure = devices.local_devices().split_rows(moments)
-    rows = studies.map(lambda images: measure({"params": params}, images), 32, "Measuring features")
+    local, channels = devices.local_devices(), len(variables["constants"]["regions"]["mean"])
+    measure, placed = local.split_rows(moments), local.replicate(variables)
+    rows = studies.map(lambda images: measure(placed, images), 32, "Measuring features")
     mean, square, vectors = np.split(rows.astype(np.float64), [channels, 2 * channels], axis=1)
     return {
         "regions": _standardizer(mean.mean(0), square.mean(0) - mean.mean(0) ** 2),

@@ -1,4 +1,4 @@
-"""What an experiment takes from its training studies: the findings to learn, and the words."""
+"""Checks a setup, and takes from its training studies the findings and the words to learn."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +10,30 @@ from cxr_jax.data.study import Study
 from cxr_jax.decoding.writers.stock import MIN_PATIENTS, learn_stock
 from cxr_jax.experiment import Experiment, Setup, pick
 from cxr_jax.findings.labeler import knows
+from cxr_jax.findings.labelers import get_labeler
 from cxr_jax.findings.names import FURTHER, GROUPS
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.store.privacy import reports_to_learn, shared_words
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
+from cxr_jax.training.augment import get_recipe
 from cxr_jax.training.context import check_context
 from cxr_jax.training.corpus import labelled_findings, with_reports
 from cxr_jax.training.extra import Extra
+from cxr_jax.training.rewards import parse_rewards
 
 MIN_REPORTS = 20  # with fewer, a system that can do without a decoder has none
 
 
+def check_setup(setup: Setup) -> None:
+    """Refuses, before any data is read, the settings that training would only fail on later."""
+    get_labeler(setup.config.data.labeler)
+    parse_rewards(setup.config.train.rewards)
+    if setup.config.data.augment:
+        get_recipe(setup.config.data.augment)
+
+
 def candidate_findings(setup: Setup) -> tuple[str, ...]:
-    """Those that the sources are asked for."""
+    """Returns the findings that the sources are asked for."""
     own = setup.dataset.finding_names
     # A mass is part of the group `nodule`, but unlike a small nodule it can be seen at this size.
     further = (*FURTHER, "mass") if own == GROUPS else ()
@@ -32,7 +43,7 @@ def candidate_findings(setup: Setup) -> tuple[str, ...]:
 def plan_experiment(
     setup: Setup, corpus: Corpus, extras: Sequence[Extra], inherited: Sequence[str] = ()
 ) -> Experiment:
-    """`inherited` are the findings of a run that is being fine-tuned. They keep their places."""
+    """Returns the experiment. The findings `inherited` from a first model keep their places."""
     studies, reported = corpus.train.studies, with_reports(corpus.train).studies
     validated, enough = len(with_reports(corpus.val)), len(reported) >= MIN_REPORTS
     has_decoder = bool(reported and validated)
@@ -48,8 +59,7 @@ def plan_experiment(
             "validation parts. To learn from labels, use --config=FILE:grounded"
         )
 
-    if not has_decoder and setup.encoder.is_trained and not setup.config.train.init_from:
-        raise InputError("encoder.finetune_blocks needs reports: the blocks learn with the decoder")
+    _check_tuning(setup, has_decoder)
 
     at_home = _taught(setup, studies, has_decoder or enough)
     taught = at_home.union(*(_taught(setup, each.train.studies, True) for each in extras))
@@ -76,6 +86,25 @@ def plan_experiment(
     )
 
 
+def _check_tuning(setup: Setup, has_decoder: bool) -> None:
+    """Refuses tuning or augmentation that would change nothing."""
+    config = setup.config
+    if setup.labels_tune_encoder:
+        return
+    if not has_decoder and setup.encoder.is_trained and not config.train.init_from:
+        raise InputError(
+            "nothing would tune the encoder, since there is no decoder and classifier.epochs is 0. "
+            "Raise --config.classifier.epochs."
+        )
+    if config.data.augment and not has_decoder:
+        raise InputError(
+            "data.augment would change nothing, since a frozen encoder's classifier learns from "
+            "images as they are. Tune the encoder, as with --config.encoder.finetune_blocks=4."
+        )
+    if config.data.augment and setup.has_classifier and not setup.encoder.is_trained:
+        say("The encoder is frozen, so data.augment changes the decoder, and not the classifier.")
+
+
 def _wording(setup: Setup, studies: Sequence[Study], names: Sequence[str]) -> dict[str, Any]:
     wording: dict[str, Any] = {}
     if setup.has_classifier:
@@ -87,7 +116,7 @@ def _wording(setup: Setup, studies: Sequence[Study], names: Sequence[str]) -> di
 
 
 def _taught(setup: Setup, studies: Sequence[Study], by_reports: bool) -> set[str]:
-    """The findings that these studies label, in columns or in their reports."""
+    """Returns the findings that these studies label, in columns or in their reports."""
     asked = pick(Source, setup.config.data).finding_names or setup.dataset.finding_names
     reads = by_reports and any(study.report for study in studies)
     return labelled_findings(studies) | {name for name in asked if reads and knows(name)}

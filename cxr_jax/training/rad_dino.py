@@ -1,4 +1,4 @@
-"""What follows from RAD-DINO: it has seen the public datasets, and its images are cropped."""
+"""Handles what is special about RAD-DINO: it has seen public datasets, and crops its images."""
 
 import re
 from collections.abc import Sequence
@@ -14,25 +14,27 @@ from cxr_jax.data.xray.reader import read_xray
 from cxr_jax.encoders.weights import RAD_DINO_WEIGHTS
 from cxr_jax.experiment import Setup
 
+_MIMIC = "MIMIC-CXR's training split"
 # By their images' paths, which a user's own table of such a dataset keeps too.
 _SEEN = {
     "all of ChestX-ray14": re.compile(r"/\d{8}_\d{3}\.\w+$"),
     "CheXpert": chexpert.PLACE,
-    "most of MIMIC-CXR": re.compile(r"/p\d{8}/s\d{8}/"),
+    _MIMIC: re.compile(r"/p\d{8}/s\d{8}/"),
 }
 
 
 def warn_if_seen(setup: Setup, studies: Sequence[Study]) -> None:
+    """Warns if the encoder was pretrained on studies that are to be tested."""
     encoder = setup.config.encoder
     if RAD_DINO_WEIGHTS in encoder.weights or encoder.preparation == RAD_DINO:
-        paths = [path.as_posix() for study in studies for path in study.images[:1]]
         for dataset, pattern in _SEEN.items():
-            if any(map(pattern.search, paths)):
+            risky = (s for s in studies if not (dataset == _MIMIC and s.split == "test"))
+            if any(pattern.search(path.as_posix()) for s in risky for path in s.images[:1]):
                 warn(f"RAD-DINO was pretrained on {dataset}, so these images may not be new to it")
 
 
 def visible_boxes(study: Study, preparation: Preparation) -> dict[str, tuple[Box, ...]]:
-    """As shares of what the encoder sees of the first image. A box outside that is left out."""
+    """Returns the boxes as shares of what the encoder sees. A box outside that is left out."""
     if not (study.boxes and isinstance(preparation, CentreCrop)):
         return dict(study.boxes)
     try:

@@ -1,38 +1,66 @@
-"""The loss, and the one training step."""
+"""Defines the one training step, with the decoder's loss."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from cxr_jax.base.devices import paced, without_tf32
 from cxr_jax.encoders.images import Images
-from cxr_jax.models.backbone import TAIL, Variables
+from cxr_jax.models.backbone import TAIL, Backbone, Variables
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.text.vocabulary import BOS, PAD
-from cxr_jax.training.batches import Batch
 from cxr_jax.training.optimizer import Schedules, freeze, make_optimizer
-from cxr_jax.training.state import State
 
-# Summed over steps: the words' cross-entropy, the correct words, all words, the gradient's norm.
-Totals = Float[Array, " 4"]
+# Sums over some steps. The loss and what is correct are summed over `count` words or labels, and
+# a decoder's further losses, as `loss_NAME`, over `rows` texts.
+Totals = dict[str, Any]
+_SUMS = "loss", "correct", "count", "rows", "grad_norm", "learning_rate", "steps"
 
 
-def no_totals() -> Float[np.ndarray, " 4"]:
-    return np.zeros(4, np.float32)
+def no_totals(further: Iterable[str] = ()) -> Totals:
+    return {name: np.zeros((), np.float32) for name in (*_SUMS, *further)}
+
+
+def averages(totals: Totals) -> dict[str, float]:
+    """Returns the means that some totals give. The gradient's norm is that before clipping."""
+    sums = {name: float(x) for name, x in jax.device_get(totals).items()}
+    count, rows = max(sums["count"], 1), max(sums["rows"], 1)
+    means = {"loss": sums["loss"] / count, "accuracy": sums["correct"] / count}
+    means |= {name: x / rows for name, x in sums.items() if name not in _SUMS}
+    if sums["steps"]:
+        means |= {name: sums[name] / sums["steps"] for name in ("grad_norm", "learning_rate")}
+    return means
+
+
+class State(NamedTuple):
+    """All that training changes."""
+
+    step: Int[Array, ""]
+    params: PyTree
+    moments: optax.OptState
+    average: PyTree | None  # of the parameters over recent steps, if asked for
+    constants: PyTree
+
+    @property
+    def variables(self) -> Variables:
+        """Returns the model that is validated and kept."""
+        return {"params": self.average or self.params, "constants": self.constants}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Training:
-    """The fields are the keys of `config.train`."""
+    """The trainer's settings, which are keys of `config.train`."""
 
     epochs: int
     early_stop: int
+    checkpoint_minutes: float
     batch_size: int
     accumulate: int
     learning_rate: float
@@ -47,31 +75,30 @@ class Training:
     select: str
     self_critical_epochs: int
     self_critical_rate_scale: float
-    self_critical_group: int
-    cider_reward: float
-    finding_reward: float
-    rewards: str
 
 
 class Stepper:
+    """Takes steps on a decoder's loss. For another, override `for_training` and `loss`."""
+
     def __init__(
         self,
-        model: Captioner,
+        model: Backbone,
         settings: Training,
         steps_per_epoch: int,
         mean_length: float,
         frozen: Variables | None = None,
     ) -> None:
-        """`frozen` is on the devices already. It is an argument of each step, and in no state."""
+        """Takes `frozen` as already placed. It is an argument of each step, and in no state."""
         self.model, self.settings, self.mean_length = model, settings, mean_length
-        self.steps_per_epoch = steps_per_epoch
+        self.steps_per_epoch, self.frozen = steps_per_epoch, frozen or {}
+        self.sums: list[str] = []
         self.schedules = _schedules(settings, steps_per_epoch)
         self.optimizer = make_optimizer(self.schedules, settings.clip_norm, settings.weight_decay)
-        train, own = jax.jit(without_tf32(self.train_step), donate_argnums=(0, 1)), frozen or {}
+        train = jax.jit(without_tf32(self.train_step), donate_argnums=(0, 1))
         measure = jax.jit(without_tf32(self.measure_step), donate_argnums=1)
-        self.train = paced(lambda *arguments: train(*arguments, own))
-        self.lower = lambda *arguments: train.lower(*arguments, own)
-        self.measure = paced(lambda *arguments: measure(*arguments, own))
+        self.train = paced(lambda *arguments: train(*arguments, self.frozen))
+        self.lower = lambda *arguments: train.lower(*arguments, self.frozen)
+        self.measure = paced(lambda *arguments: measure(*arguments, self.frozen))
 
     def init(self, variables: Variables) -> State:
         params = variables["params"]
@@ -80,44 +107,59 @@ class Stepper:
             jnp.array(0), params, self.optimizer.init(params), average, variables["constants"]
         )
 
+    def zeros(self, variables: Variables, batch: PyTree) -> Totals:
+        """Returns totals with a place for each loss that the model names."""
+        if not self.sums:
+            loss = functools.partial(self.loss, self.model)
+            self.sums = [
+                *jax.eval_shape(loss, variables | self.frozen, batch, jax.random.key(0))[1]
+            ]
+        return no_totals(self.sums)
+
     def train_step(
-        self, state: State, totals: Totals, batch: Batch, key: PRNGKeyArray, frozen: Variables
+        self, state: State, totals: Totals, batch: PyTree, key: PRNGKeyArray, frozen: Variables
     ) -> tuple[State, Totals]:
         dropout_key, view_key = jax.random.split(jax.random.fold_in(key, state.step))
-        # A sample must be reinforced under the model that drew it, which had no dropout.
-        if batch.advantage is None:
-            model, images = self.model.for_training(), _hide(batch.images, self.settings, view_key)
-            batch = dataclasses.replace(batch, images=images)
-        else:
-            # Most samples lose to the greedy text. Uncentred, that would push the probability of
-            # every sample on to tokens that are never drawn, such as <unk>.
-            model, mean = self.model, batch.advantage.mean(where=batch.tokens[:, 0] != PAD)
-            batch = dataclasses.replace(batch, advantage=batch.advantage - mean)
+        model, batch = self.for_training(batch, view_key)
 
-        def loss(params: PyTree, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Totals]:
+        def loss(params: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, Totals]:
             variables = {"params": freeze(params, self.schedules), "constants": state.constants}
             return self.loss(model, variables | frozen, batch, key)
 
         gradient = functools.partial(jax.grad(loss, has_aux=True), state.params)
-        gradients, batch_totals = _in_parts(gradient, batch, dropout_key, self.settings.accumulate)
+        gradients, sums = _in_parts(gradient, batch, dropout_key, self.settings.accumulate)
         with jax.named_scope("optimizer"):
             updates, moments = self.optimizer.update(gradients, state.moments, state.params)
             params, average = optax.apply_updates(state.params, updates), state.average
             if average is not None:  # it forgets faster at first, or the random start would linger
                 rate = jnp.maximum(1 - self.settings.average_decay, 9 / (10 + state.step))
                 average = optax.incremental_update(params, average, rate)
-        totals += batch_totals.at[-1].set(optax.tree.norm(gradients))
-        return State(state.step + 1, params, moments, average, state.constants), totals
+        sums |= {"grad_norm": optax.tree.norm(gradients), "steps": 1}
+        sums["learning_rate"] = _rate(self.settings, self.steps_per_epoch, state.step)
+        return State(state.step + 1, params, moments, average, state.constants), _add(totals, sums)
 
     def measure_step(
-        self, variables: Variables, totals: Totals, batch: Batch, frozen: Variables
+        self, variables: Variables, totals: Totals, batch: PyTree, frozen: Variables
     ) -> Totals:
         loss = functools.partial(self.loss, self.model, variables | frozen)
-        return totals + _in_parts(loss, batch, jax.random.key(0), self.settings.accumulate)[1]
+        return _add(totals, _in_parts(loss, batch, jax.random.key(0), self.settings.accumulate)[1])
+
+    def for_training(self, batch: Any, key: PRNGKeyArray) -> tuple[Backbone, Any]:
+        """Returns the model and the batch as a training step uses them."""
+        assert isinstance(self.model, Captioner)
+        if batch.advantage is None:
+            images = _hide(batch.images, self.settings, key)
+            return self.model.for_training(), dataclasses.replace(batch, images=images)
+        # A sample must be reinforced under the model that drew it, which had no dropout. Most
+        # samples lose to the greedy text. Uncentred, that would push the probability of every
+        # sample on to tokens that are never drawn, such as <unk>.
+        mean = batch.advantage.mean(where=batch.tokens[:, 0] != PAD)
+        return self.model, dataclasses.replace(batch, advantage=batch.advantage - mean)
 
     def loss(
-        self, model: Captioner, variables: Variables, batch: Batch, key: PRNGKeyArray
+        self, model: Backbone, variables: Variables, batch: Any, key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], Totals]:
+        """Returns the loss to descend, and the batch's sums."""
         labels = batch.tokens
         is_word = labels != PAD
         inputs = jnp.pad(
@@ -140,14 +182,20 @@ class Stepper:
             else:
                 per_text += sum(extra.values()) * is_word[:, 0]
             correct = (logits.argmax(-1) == labels) & is_word
-            totals = jnp.stack([losses.sum(), correct.sum(), is_word.sum(), 0])
-            return per_text.sum() / self.settings.batch_size, totals
+            sums = {"loss": losses, "correct": correct, "count": is_word, "rows": is_word[:, 0]}
+            sums |= {f"loss_{name}": x * is_word[:, 0] for name, x in extra.items()}
+            sums = {name: x.sum(dtype=jnp.float32) for name, x in sums.items()}
+            return per_text.sum() / self.settings.batch_size, sums
+
+
+def _add(totals: Totals, sums: Totals) -> Totals:
+    return {name: x + sums.get(name, 0) for name, x in totals.items()}
 
 
 def _in_parts(
-    function: Callable[[Batch, PRNGKeyArray], PyTree], batch: Batch, key: PRNGKeyArray, parts: int
+    function: Callable[[Any, PRNGKeyArray], PyTree], batch: PyTree, key: PRNGKeyArray, parts: int
 ) -> PyTree:
-    """Its sum over the parts of a batch, of which only one is in memory at a time."""
+    """Returns a function's sum over the parts of a batch, with one part in memory at a time."""
     if parts == 1:
         return function(batch, key)
 
@@ -160,13 +208,16 @@ def _in_parts(
     return jax.lax.fori_loop(0, parts, lambda n, total: optax.tree.add(total, of_part(n)), zeros)
 
 
+def _rate(settings: Training, steps_per_epoch: int, step: Array) -> Array:
+    warmup = jnp.minimum(1, (step + 1) / (settings.warmup_steps + 1))
+    steps = settings.epochs * steps_per_epoch
+    decay = 0.5 + 0.5 * jnp.cos(jnp.pi * step / steps) if settings.schedule == "cosine" else 1
+    scale = jnp.where(step >= steps, settings.self_critical_rate_scale, decay)
+    return settings.learning_rate * warmup * scale
+
+
 def _schedules(settings: Training, steps_per_epoch: int) -> Schedules:
-    def rate(step: Array) -> Array:
-        warmup = jnp.minimum(1, (step + 1) / (settings.warmup_steps + 1))
-        steps = settings.epochs * steps_per_epoch
-        decay = 0.5 + 0.5 * jnp.cos(jnp.pi * step / steps) if settings.schedule == "cosine" else 1
-        scale = jnp.where(step >= steps, settings.self_critical_rate_scale, decay)
-        return settings.learning_rate * warmup * scale
+    rate = functools.partial(_rate, settings, steps_per_epoch)
 
     def encoder_rate(step: Array) -> Array:
         return settings.encoder_rate_scale * rate(step)

@@ -19,7 +19,7 @@ from PIL import Image
 import cxr_jax
 from cxr_jax.base.storage import cache_dir, flatten
 from cxr_jax.cli import build_parser, main
-from cxr_jax.datasets.phantom_drawing import draw_phantom
+from cxr_jax.datasets.phantoms import draw_phantom
 from cxr_jax.experiment.config import load_config
 from cxr_jax.models.decoders import systems
 from cxr_jax.tables.rows import format_csv

@@ -22,7 +22,7 @@ def run(tiny_run, tmp_path):
 def test_a_new_model_is_never_shown_with_the_old_scores(run, tmp_path):
     main(["evaluate", f"--workdir={run}", "--config.decode.beam_size=2"])
     old = metrics(run)
-    killed = mock.patch("cxr_jax.reporting.assessment.assess", side_effect=KeyboardInterrupt)
+    killed = mock.patch("cxr_jax.commands.train.assess", side_effect=KeyboardInterrupt)
     with killed:
         assert refusal("--config=demo", *TINY, "--config.train.epochs=7", f"--workdir={run}") == 130
     [aside] = (run / "superseded").iterdir()

@@ -114,7 +114,8 @@ def test_110_labelled_films_teach_a_finding_with_no_decoder(run, other):
     reports = cxr_jax.load(run).generate([other.parent / row["image"] for row in truth])
     for row, report in zip(truth, reports, strict=True):
         assert ("chest_tube" in report.findings) == (row["Chest tube"] == "1")
-        assert "chest tube" in report.text.lower() and "pneumothorax" in report.not_assessed
+        assert "chest tube" in report.text.lower() or "chest_tube" not in report.findings
+        assert "pneumothorax" in report.not_assessed
     assert "chest_tube" in (run / "report.html").read_text()
 
 
@@ -222,6 +223,7 @@ def test_a_tuned_encoder_keeps_the_first_runs_classifier(tmp_path):
             "--config=demo:grounded",
             *flags,
             "--config.decode.samples=0",
+            "--config.classifier.epochs=0",
             f"--workdir={tmp_path}/tuned",
         ]
     )

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from run_kit import SETTINGS
 
+import cxr_jax
 from cxr_jax.base import devices
 from cxr_jax.config import load_config, override
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.training.fitting import fit, make_trainer
+from cxr_jax.training.corpus import load_corpus
+from cxr_jax.training.decoder import make_trainer
+from cxr_jax.training.step import no_totals
 
 REWARD = {"train.cider_reward": "0", "train.rewards": "bleu_4"}
 
@@ -20,7 +23,9 @@ def run(tmp_path_factory):
     """Half trained, and set up for self-critical epochs to follow."""
     folder = tmp_path_factory.mktemp("self_critical")
     config = override(load_config("demo:lstm")[0], SETTINGS | {"train.epochs": "8"})
-    system, corpus, _ = fit(config, RunFolder(folder))
+    run = RunFolder(cxr_jax.train(config, folder).folder)
+    system = run.system({}, ())
+    corpus = load_corpus(system.experiment, run)
     more = {"train.self_critical_epochs": "40", "train.learning_rate": "0.004"}
     experiment = dataclasses.replace(system.experiment, config=override(config, more))
     return folder, experiment, corpus, system.weights.variables
@@ -44,23 +49,23 @@ def test_the_samples_reward_rises(run, group):
         return np.mean(each)
 
     state = devices.all_devices().replicate(trainer.stepper.init(variables))
-    before, loss = reward(state), trainer.validate(state, 8)["val_loss"]
+    before, loss = reward(state), trainer.validate(state.variables)["loss"]
     for epoch in range(9, 9 + 40 // critic.group):  # as many samples for either baseline
         state, _ = trainer.run_epoch(state, epoch)
     assert reward(state) > 1.05 * before
-    assert trainer.validate(state, 16)["val_loss"] < 3 * loss
+    assert trainer.validate(state.variables)["loss"] < 3 * loss
 
 
 def test_samples_that_all_lose_alike_teach_nothing(run):
     _, experiment, corpus, variables = run
     trainer, rows = make_trainer(experiment, corpus.train, corpus.val), np.arange(16)
-    texts = trainer.train_batches.texts
+    texts = trainer.train_batches.examples
     batch = texts.batch(next(corpus.train.stream(rows[None])), rows, texts.longest)
 
     @jax.jit
     def gradient(batch):
         state, key = trainer.stepper.init(variables), jax.random.key(0)
-        return trainer.stepper.train_step(state, jax.numpy.zeros(4), batch, key, {})[1][-1]
+        return trainer.stepper.train_step(state, no_totals(), batch, key, {})[1]["grad_norm"]
 
     alike, mixed = (dataclasses.replace(batch, advantage=-2.0 * (rows < n)) for n in (16, 8))
     assert gradient(alike) == 0 != gradient(mixed)
@@ -72,7 +77,7 @@ def test_each_text_draws_its_own_noise_in_whichever_row_it_lies(run):
     trainer = make_trainer(experiment, corpus.train, corpus.val)
     flat = jax.tree.map(lambda x: x * 0.3, variables["params"])  # so that samples vary
     variables = devices.all_devices().replicate({**variables, "params": flat})
-    texts, first = trainer.train_batches.texts, np.zeros(4, int)
+    texts, first = trainer.train_batches.examples, np.zeros(4, int)
     one_study = texts.batch(next(corpus.train.stream(first[None])), first, texts.longest)
 
     def samples(*indices):

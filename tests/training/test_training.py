@@ -10,22 +10,21 @@ import pytest
 from data_kit import read_source
 from run_kit import SETTINGS, TINY, command, contents, history, refusal, reports, start
 
+import cxr_jax
 from cxr_jax.base.errors import InputError
 from cxr_jax.cli import main
-from cxr_jax.config import load_config, override
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.pipeline.prepare import prepare
 from cxr_jax.pipeline.store import FeatureStore
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.training.fitting import fit
 from cxr_jax.training.loop import Trainer
 from tools import top_ops
 
 
 def fit_tiny(folder, spec="demo", **changes):
     changes = {key.replace("__", "."): str(value) for key, value in changes.items()}
-    return fit(override(load_config(spec)[0], SETTINGS | changes), RunFolder(folder))
+    return cxr_jax.train(spec, folder, overrides=SETTINGS | changes)
 
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny_run, tmp_path):
@@ -59,8 +58,8 @@ def test_a_second_process_is_refused(tmp_path):
 
 def test_a_later_format_is_refused(tiny_run, tmp_path):
     header = json.loads((tiny_run / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(header | {"format_version": 4}))
-    assert "format version 4" in refusal("evaluate", f"--workdir={tmp_path}")
+    (tmp_path / "config.json").write_text(json.dumps(header | {"format_version": 99}))
+    assert "format version 99" in refusal("evaluate", f"--workdir={tmp_path}")
 
 
 @pytest.mark.parametrize(
@@ -86,15 +85,15 @@ def test_a_bad_setting_gets_one_message_and_claims_no_folder(flag, cause, tmp_pa
 
 
 def test_a_nan_loss_stops_the_run_and_leaves_its_checkpoints_whole(tiny_run, tmp_path, monkeypatch):
-    run_epoch = Trainer.run_epoch
+    steps = Trainer.steps
 
-    def diverge(trainer, state, epoch):
+    def diverge(trainer, state, epoch, *position):
         if epoch == 3:
             state = state._replace(params=jax.tree.map(lambda x: x * np.nan, state.params))
-        return run_epoch(trainer, state, epoch)
+        return steps(trainer, state, epoch, *position)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"NaN .* epoch 3"):
-        patch.setattr(Trainer, "run_epoch", diverge)
+        patch.setattr(Trainer, "steps", diverge)
         fit_tiny(tmp_path)
     assert len(history(tmp_path)) == 2
     main(["--config=demo", *TINY, f"--workdir={tmp_path}"])
@@ -102,19 +101,19 @@ def test_a_nan_loss_stops_the_run_and_leaves_its_checkpoints_whole(tiny_run, tmp
 
 
 def test_training_compiles_before_the_first_epoch_and_nothing_does_after_it(tmp_path, monkeypatch):
-    compiled, counts, within, run_epoch = [], [], [], Trainer.run_epoch
+    compiled, counts, within, supervise = [], [], [], Trainer.supervise
 
     def listen(event, duration, **_):
         compiled.extend([event] * event.endswith("backend_compile_duration"))
 
     def watched_epoch(trainer, *arguments):
-        before, result = len(compiled), run_epoch(trainer, *arguments)
+        before, result = len(compiled), supervise(trainer, *arguments)
         within.append(len(compiled) - before)
         assert len(trainer.lengths) > 1
         return result
 
     monkeypatch.setattr(RunFolder, "write_history", lambda *_: counts.append(len(compiled)))
-    monkeypatch.setattr(Trainer, "run_epoch", watched_epoch)
+    monkeypatch.setattr(Trainer, "supervise", watched_epoch)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         # Under `paper` the texts fall into several length buckets.
@@ -148,7 +147,8 @@ def test_an_interrupted_extraction_resumes(tmp_path, monkeypatch):
 
 
 def test_fine_tuning_in_bfloat16_trains_the_last_block_alone(tmp_path):
-    system, *_ = fit_tiny(tmp_path, encoder__finetune_blocks=1, precision="bfloat16")
+    fit_tiny(tmp_path, encoder__finetune_blocks=1, precision="bfloat16")
+    system = RunFolder(tmp_path).system({}, ())
     experiment, variables = system.experiment, system.weights.variables
     before, tail = experiment.encoder.parts[0].load_params(), variables["params"]["tail"]
     assert list(tail) == ["conv3_1"]

@@ -1,9 +1,11 @@
-"""Streams cached features from disk with tf.data."""
+"""Streams cached features or pixels from disk with tf.data."""
 
 import math
 from collections.abc import Iterator, Sequence
 
-from cxr_jax.encoders.family import FEATURE_DTYPE, Activations
+import numpy as np
+
+from cxr_jax.encoders.family import Activations
 from cxr_jax.pipeline.store import FeatureStore
 from cxr_jax.pipeline.tensorflow import NO_PREFETCH, tf
 
@@ -13,13 +15,14 @@ PREFETCHED_BATCHES = 2
 def read_features(
     stores: Sequence[FeatureStore], keys: Sequence[str], shape: tuple[int, int]
 ) -> Iterator[tuple[Activations, ...]]:
-    """With its first argument bound, a `Reader`. Batches are read ahead of their use."""
+    """Yields the images' features in batches of [studies, views], read a little ahead of use."""
 
     def read(store: FeatureStore, name: str) -> tf.data.Dataset:
         def decode(files: tf.Tensor) -> tf.Tensor:
             # The length leaves the checksum out. With one, TensorFlow decodes no float16.
-            bits = tf.io.decode_raw(files, tf.uint16, fixed_length=store.size(name))
-            return tf.reshape(tf.bitcast(bits, FEATURE_DTYPE), (*shape, *store.shapes[name]))
+            unsigned = tf.as_dtype(f"uint{8 * np.dtype(store.dtype).itemsize}")
+            bits = tf.io.decode_raw(files, unsigned, fixed_length=store.size(name))
+            return tf.reshape(tf.bitcast(bits, store.dtype), (*shape, *store.shapes[name]))
 
         paths = tf.constant([store.path(key, name) for key in keys], tf.string)
         files = tf.data.Dataset.from_tensor_slices(paths).map(tf.io.read_file, tf.data.AUTOTUNE)

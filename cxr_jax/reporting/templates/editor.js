@@ -29,7 +29,7 @@ function copyOf(study) {
   return [
     cautionsOf(study).map((caution) => `CAUTION: ${caution}`).join("\n"),
     `Study: ${study.id}`,
-    !study.draft && study.acute && ANSWERS[study.acute].slice(1).join(". "),
+    !study.draft && study.acute && headlineOf(study).join(". "),
     text,
     unsupported.length > 0 && `Not supported by the classifier: ${unsupported.map((each) => `“${each}”`).join(" ")}`,
     unassessedLine(study, text),

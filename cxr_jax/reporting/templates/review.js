@@ -113,7 +113,7 @@ document.addEventListener("keydown", (event) => {
 const having = (test) => (study, finding) => test(study) && (!finding || asserts(study.reports[0], finding));
 const inDoubt = ({ reports: [{ states }] }, finding) => (finding ? [finding] : NAMES).some((name) => states[name] === "indeterminate");
 const view = new StudyView({
-  column: ["Your label", (study, name) => LABELS.get(labelOf(study, name))],
+  remark: (study, name) => LABELS.has(labelOf(study, name)) && ["", `you: ${LABELS.get(labelOf(study, name))}`],
   finding: () => list.filters.finding,
   isBlind: labelled,
 });

@@ -58,8 +58,8 @@ function searchable(study) {
 
 const where = (text, test) => [text, (study, finding) => (finding ? [finding] : DATA.names).some((name) => test(study, name))];
 const involves = (study, name) => !name || study.truth[name] || asserts(inView(study), name);
-const truthOf = (study, name) => (isScored(study, name) ? outcome(study, name) ?? "absent" : "not scored");
-const view = new StudyView({ report: inView, markOf, column: ["Truth", truthOf], finding: () => list.filters.finding });
+const remark = (study, name) => (isScored(study, name) ? outcome(study, name) && Array(2).fill(outcome(study, name)) : ["", "not scored"]);
+const view = new StudyView({ report: inView, markOf, remark, finding: () => list.filters.finding });
 const list = new StudyList(DATA.studies, {
   open,
   searchable,

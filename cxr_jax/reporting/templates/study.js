@@ -3,7 +3,7 @@
 
 // For each answer: its tag, its headline, and what it means. The most urgent comes first.
 const ANSWERS = {
-  yes: ["Acute", "Acute finding", "The model states or suspects something acute."],
+  yes: ["Acute", "Acute finding", "The model reports something that may need action."],
   uncertain: ["Uncertain", "Uncertain", "Nothing acute is stated, but the study is not cleared."],
   withheld: ["Withheld", "No report", "The model did not read this study."],
   refused: ["Refused", "No report", "Nothing could be read."],
@@ -37,6 +37,13 @@ function stateOf(study, report, name) {
 const foundIn = (report) => DATA.names.filter((name) => ["stated", "suspected"].includes(report.states[name]));
 const foundWords = (report, name) => (report.states[name] === "suspected" ? `Possible ${words(name)}` : title(name));
 
+// Returns the answer's headline and its meaning. What is only suspected is not called certain.
+function headlineOf(study) {
+  const [, headline, meaning] = ANSWERS[answerOf(study)];
+  const isSure = Object.entries(study.reports[0].states).some(([name, state]) => urgency(name) && state === "stated");
+  return [study.acute === "yes" && !isSure ? "Possible acute finding" : headline, meaning];
+}
+
 // A decoder may deny from habit what the model cannot assess, so this goes with any text that does not say so.
 function unassessedLine(study, text) {
   if (!study.not_assessed.length || /not assessed/i.test(text)) return undefined;
@@ -47,7 +54,7 @@ class StudyView {
   // A page may give:
   //   report(study)               the report in view
   //   markOf(study, mention)      the class of a phrase of that report, if it is to be marked
-  //   column                      a further column of the table, as [its heading, (study, name) => a cell]
+  //   remark(study, name)         a tag for a finding's row in the table, as [kind, text]
   //   finding()                   the finding whose map to open, in a study that has it
   //   isBlind()                   whether to keep the model's maps out of sight
   constructor(page = {}) {
@@ -77,12 +84,15 @@ class StudyView {
   redraw() {
     const { study, report } = this;
     const [answer, found] = [answerOf(study), foundIn(report)];
-    const [, headline, meaning] = ANSWERS[answer];
+    const [headline, meaning] = headlineOf(study);
     fill($("study-id"), study.id);
     fill($("paths"), study.files?.join(" + "));
     fill($("cautions"), cautionsOf(study).map((text) => make("li", {}, text)));
     fill($("answer"), answer && make("p", { class: `answer ${answer}` }, make("b", {}, headline), make("small", {}, meaning)));
     fill($("report"), hasReport(study) && this.reading(found));
+    const mapped = [...found, ...DATA.names.filter((name) => report.states[name] === "indeterminate")].filter((name) => this.evidence(name));
+    const plainFilm = make("button", { type: "button", "data-map": "", click: () => this.choose(undefined) }, "Plain film");
+    fill($("maps"), mapped.length > 0 && [plainFilm, mapped.map((name) => this.mapButton(name))]);
     this.drawTable();
     const spoken = (report.from_decoder && this.fitting(study.pictures?.attention)?.words) || [];
     $("attention").hidden = !spoken.length;
@@ -93,20 +103,17 @@ class StudyView {
 
   reading(found) {
     const { study, report } = this;
-    const markOf = (mention) => this.page.markOf?.(study, mention) ?? (mention[2].some((name) => asserts(report, name)) && mention[3] !== "absent" && "stated");
+    const stated = ([, , names, status]) => status !== "absent" && names.find((name) => asserts(report, name));
+    const markOf = (mention) => this.page.markOf?.(study, mention) ?? (stated(mention) && (urgency(stated(mention)) ? "acute" : "stated"));
     const [first, ...others] = report.sections.map(([start, end, heading], index) => [
       (heading || !index) && make("h4", {}, heading || "Report"),
       make("p", { class: index ? "prose" : "prose leading" }, this.prose(report, markOf, start, end)),
     ]);
-    const doubts = study.acute === "uncertain" ? DATA.names.filter((name) => report.states[name] === "indeterminate") : [];
-    const chips = [
-      ...found.map((name) => this.mapButton(name, `tag ${urgency(name) ? "yes" : ""}`, foundWords(report, name))),
-      ...doubts.map((name) => this.mapButton(name, "tag uncertain", `Not ruled out: ${words(name)}`)),
-    ];
     const unassessed = unassessedLine(study, report.text);
     return [
       first ?? make("p", { class: "note" }, "The report is empty."),
-      make("p", { class: "tags found" }, chips),
+      // A decoder's text may bury its findings among denials.
+      report.from_decoder && make("p", { class: "tags" }, found.map((name) => tag([urgency(name) ? "yes" : "", foundWords(report, name)]))),
       others,
       report.unsupported?.length > 0 && make("p", { class: "note" }, make("mark", { class: "unsupported" }, "Marked"), ` ${DATA.unsupported}`),
       unassessed && make("p", { class: "note" }, unassessed),
@@ -138,42 +145,40 @@ class StudyView {
 
   drawTable() {
     const { study, report } = this;
-    const [heading, cell] = this.page.column ?? [];
     const isGauged = DATA.names.some((name) => chanceOf(study, name) >= 0);
-    const headings = ["Finding", "Report", isGauged && "Probability", isGauged && "Reported above", heading];
     const place = (name) => Object.keys(STATES).indexOf(stateOf(study, report, name));
     const names = [...new Set([...DATA.names, ...study.not_assessed])].sort((a, b) => place(a) - place(b));
-    const row = (name) => make("tr", { "data-name": name },
-      make("th", { scope: "row" }, this.mapButton(name, "", title(name))),
-      [...this.cells(name).slice(0, isGauged ? 3 : 1), ...(cell ? [cell(study, name)] : [])].map((each) => make("td", {}, each)));
     fill($("findings"),
-      make("thead", {}, make("tr", {}, headings.map((text) => text && make("th", { scope: "col" }, text)))),
-      make("tbody", {}, names.map(row)));
+      make("thead", {}, make("tr", {}, ["Finding", "Report", isGauged && "Probability"].map((text) => text && make("th", { scope: "col" }, text)))),
+      make("tbody", {}, names.map((name) => this.row(name, isGauged))));
     fill($("scale"), study.acute && `The probability of any acute finding is ${percent(study.acute_probability)}. `,
       isGauged && "Each finding has its own threshold. One that is not reported is not thereby ruled out.");
-    $("table").hidden = study.status === "refused" || (!hasReport(study) && !cell);
+    $("table").hidden = !hasReport(study);
   }
 
-  // Returns a finding's state, probability and threshold, and says why if they seem to disagree.
-  cells(name) {
-    const state = stateOf(this.study, this.report, name);
-    const [chance, threshold] = [chanceOf(this.study, name), this.study.thresholds[name]];
-    const label = make("span", { class: "state" }, STATES[state]);
-    if (chance < 0 || state === "included") return [label, "", ""];
-    if (threshold === undefined) return [label, percent(chance), ""];
-    const disagrees = chance > threshold !== asserts(this.report, name);
-    if (disagrees && !this.report.from_decoder) return [[label, make("small", {}, "another finding decides it")], "", ""];
-    const [shown, limit] = percents(chance, threshold);
-    return [[label, disagrees && make("small", {}, "the classifier disagrees")], shown, threshold < 1 ? limit : "never"];
+  // Returns a finding's row. Where its state and its probability may seem to disagree, the row says why.
+  row(name, isGauged) {
+    const { study, report } = this;
+    const [state, chance, threshold] = [stateOf(study, report, name), chanceOf(study, name), study.thresholds[name]];
+    const disagrees = chance >= 0 && threshold !== undefined && state !== "included" && chance > threshold !== asserts(report, name);
+    const why = disagrees
+      ? (report.from_decoder ? "the classifier disagrees" : "another finding decides it")
+      : state === "indeterminate" && "to deny it takes a far lower limit";
+    const isShown = chance >= 0 && state !== "included" && (report.from_decoder || !disagrees);
+    const [shown, limit] = threshold === undefined ? [percent(chance)] : percents(chance, threshold);
+    const remark = this.page.remark?.(study, name);
+    return make("tr", { "data-name": name },
+      make("th", { scope: "row" }, this.mapButton(name)),
+      make("td", {}, make("span", { class: "state" }, STATES[state]), why && make("small", {}, why), remark && tag(remark)),
+      isGauged && make("td", {}, isShown && [shown, limit && make("small", {}, threshold < 1 ? `reported above ${limit}` : "never reported")]));
   }
 
   opensMap(name) {
     return { "data-map": name, click: () => this.choose(this.finding === name ? undefined : name) };
   }
 
-  mapButton(name, kind, text) {
-    if (!this.evidence(name)) return make("span", { class: kind }, text);
-    return make("button", { class: kind, type: "button", ...this.opensMap(name) }, text);
+  mapButton(name) {
+    return this.evidence(name) ? make("button", { type: "button", ...this.opensMap(name) }, title(name)) : title(name);
   }
 
   word(word, index) {
@@ -203,7 +208,7 @@ class StudyView {
   choose(name) {
     const [{ probabilities, thresholds, located }, heat] = [this.study, this.evidence(name)];
     this.finding = name;
-    this.press((each) => heat && each.dataset.map === name);
+    this.press((each) => each.dataset.map === (heat ? name : ""));
     // Each map is scaled to its own peak, so that of an unlikely finding must be toned down.
     const isFaint = probabilities[name] <= thresholds[name] && !asserts(this.report, name);
     this.viewer.lay(heat, 0, PALETTES.evidence, isFaint ? (0.5 * probabilities[name]) / thresholds[name] : 1);

@@ -19,7 +19,7 @@ import cxr_jax
 from cxr_jax.cli import reporting_errors
 from cxr_jax.data.datasets.phantoms import Phantom, draw_phantom
 from cxr_jax.inference.api import Report
-from cxr_jax.reporting.figures import save_figure
+from cxr_jax.reporting.report import save_figure
 
 FIRST_UNSEEN = 100_000  # no run has this many phantoms
 

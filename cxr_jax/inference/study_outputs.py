@@ -16,9 +16,8 @@ from cxr_jax.data.context import Context
 from cxr_jax.data.read_study import ReadStudy
 from cxr_jax.data.xray.inputs import StudyFiles
 from cxr_jax.data.xray.source import as_text
-from cxr_jax.reporting.figures import save_figure
 from cxr_jax.reporting.pages import pictures_script
-from cxr_jax.reporting.report import Report
+from cxr_jax.reporting.report import Report, save_figure
 from cxr_jax.reporting.review_page import ReviewPage
 
 FIGURES, PAGE_FILES, DICOM = "attention", "index_files", "dicom_reports"  # in the output folder

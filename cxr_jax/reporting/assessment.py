@@ -19,10 +19,9 @@ from cxr_jax.models.backbone import Variables
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.pipeline.part import Part
 from cxr_jax.reporting import scoring
-from cxr_jax.reporting.case import Case, choose_cases
 from cxr_jax.reporting.classifier_facts import classifier_facts
-from cxr_jax.reporting.details import Details, choose_pictured
-from cxr_jax.reporting.records import decisions, evidence_record
+from cxr_jax.reporting.details import Case, Details, choose_cases, choose_pictured
+from cxr_jax.reporting.pages import decisions, evidence_record
 from cxr_jax.reporting.results import TEST, Assessment, style_keys
 from cxr_jax.system import System
 from cxr_jax.training.context import with_context

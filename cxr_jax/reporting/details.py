@@ -1,27 +1,86 @@
-"""Builds what a run keeps of each test study in studies.json, so that its page needs no data."""
+"""Builds what a run keeps of its test studies, so that its page can be drawn without the data.
 
-import contextlib
+studies.json has every study's details. cases.npz has a few with their pixels and attention.
+"""
+
+import dataclasses
+import json
+import zipfile
+import zlib
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from cxr_jax.base.console import progress
 from cxr_jax.base.errors import InputError
+from cxr_jax.base.storage import atomic
 from cxr_jax.data.read_study import read_study
 from cxr_jax.data.study import Study
-from cxr_jax.data.xray.files import READERS
+from cxr_jax.data.xray.files import READERS, ahead
 from cxr_jax.data.xray.guards import Guards
-from cxr_jax.experiment import Experiment
-from cxr_jax.reporting.records import thumbnail
+from cxr_jax.data.xray.pixels import Pixels, Preparation
+from cxr_jax.reporting.figures import Attention
+from cxr_jax.reporting.pages import data_address
 
-PICTURED_STUDIES = 800  # which keeps the page small, whatever the number of studies
+PICTURED_STUDIES, THUMBNAIL = 800, 256  # which keep the page small, whatever the number of studies
 TRAITS = ("view", "sex", "age")  # by which studies are grouped
+_PLAIN_FIELDS = ("id", "words", "kind")
 
 # By a study's id: its traits, `warnings`, `would_withhold`, `views` and `evidence`; and for the
-# style that `predict` writes, `report` (the whole text) and the fields of `records.decisions`.
+# style that `predict` writes, `report` (the whole text) and the fields of `pages.decisions`.
 Details = Mapping[str, Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Case:
+    """Holds one of a run's best, worst or random studies."""
+
+    id: str
+    words: list[str]  # the generated tokens
+    kind: str
+    images: list[Pixels]  # one or two views
+    attention: Attention | None
+
+
+def choose_cases(scores: Float[np.ndarray, " studies"], each: int = 4) -> dict[int, str]:
+    """Returns the kind of the best, the worst and some seeded other studies, by their index."""
+    ranked = np.argsort(-scores, kind="stable").tolist()
+    best = ranked[: min(each, (len(ranked) + 2) // 3)]
+    worst = ranked[::-1][: min(each, (len(ranked) + 1) // 3)]
+    between = ranked[len(best) : len(ranked) - len(worst)]
+    others = np.random.default_rng(0).permutation(between)[:each].tolist()
+    chosen = {"best": best, "worst": worst, "random": others}
+    return {index: kind for kind, indices in chosen.items() for index in indices}
+
+
+def save_cases(path: Path, cases: Sequence[Case]) -> None:
+    records = [{name: getattr(case, name) for name in _PLAIN_FIELDS} for case in cases]
+    arrays: dict[str, Any] = {"records": np.array(json.dumps(records).encode())}
+    for number, case in enumerate(cases):
+        arrays[f"images_{number}"] = np.stack(case.images)
+        if case.attention is not None:
+            arrays[f"attention_{number}"] = np.asarray(case.attention, np.float32)
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def load_cases(path: Path) -> list[Case]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return [
+                Case(
+                    **{name: record[name] for name in _PLAIN_FIELDS},
+                    images=list(arrays[f"images_{number}"]),
+                    attention=arrays.get(f"attention_{number}"),
+                )
+                for number, record in enumerate(json.loads(arrays["records"].item()))
+            ]
+    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        advice = "Restore it, or evaluate with the data."
+        raise InputError(f"{path}: is missing or damaged ({error}). {advice}") from error
 
 
 def choose_pictured(studies: Sequence[Study], cases: Collection[str]) -> list[int]:
@@ -36,28 +95,25 @@ def with_images(
     details: Details,
     studies: Sequence[Study],
     cases: Collection[str],
-    experiment: Experiment,
+    preparation: Preparation,
     guards: Guards | None,
 ) -> Details:
     """Adds each study's traits and what the guards say of it, and the pictured ones' images."""
     shown = {studies[row].id for row in choose_pictured(studies, cases)}
 
     def read(study: Study) -> dict[str, Any]:
-        own = {**details.get(study.id, {}), "would_withhold": False}
-        own |= {trait: getattr(study, trait) for trait in TRAITS}
-        # Preparation has already warned of a file that cannot be read.
-        with contextlib.suppress(InputError):
-            options = {"previews": study.id in shown, "act": False, "strict": False}
-            seen = read_study(study.images, experiment.preparation, guards, **options)
-            own |= {"warnings": seen.warnings, "would_withhold": seen.would_withhold}
-            if study.id in shown:
-                own["views"] = [thumbnail(view.preview) for view in seen.views]
-        return own
+        previews = study.id in shown
+        seen = read_study(
+            study.images, preparation, guards, previews=previews, act=False, strict=False
+        )
+        views = [data_address(view.preview, side=THUMBNAIL) for view in seen.views if previews]
+        return {"warnings": seen.warnings, "would_withhold": seen.would_withhold, "views": views}
 
-    pool = ThreadPoolExecutor(READERS)
-    try:
-        results = pool.map(read, studies)
-        bar = progress(results, "Drawing the page", total=len(studies), leave=False, delay=2)
-        return {study.id: each for study, each in zip(studies, bar, strict=True)}
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for every file
+    seen = ahead(read, studies, READERS)
+    bar = progress(seen, "Drawing the page", total=len(studies), leave=False, delay=2)
+    return {
+        study.id: {**details.get(study.id, {}), "would_withhold": False}
+        | {trait: getattr(study, trait) for trait in TRAITS}
+        | ({} if isinstance(each, InputError) else each)  # preparation has warned of that file
+        for study, each in zip(studies, bar, strict=True)
+    }

@@ -11,7 +11,7 @@ from cxr_jax.evaluation.controls import CONTROLS
 from cxr_jax.evaluation.measures import Measure, escape_markdown, markdown_table, measure
 from cxr_jax.models.classifier.classifier import cleared_views
 from cxr_jax.reporting.classifier_facts import classifier_facts
-from cxr_jax.reporting.measures import Style, clearing_rows, sources_of, styles_of
+from cxr_jax.reporting.summary import Style, clearing_rows, sources_of, styles_of
 from cxr_jax.store.export import CARD
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.system import System

@@ -1,20 +1,26 @@
-"""What a model says of one study, and the words that must stand beside it."""
+"""Holds a study's report, and shows it as text or as a picture, with the notice that it needs."""
 
 import base64
 import dataclasses
 import html
 import io
+import itertools
 import textwrap
 from collections.abc import Collection
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
+from PIL import Image
 
+from cxr_jax.base.storage import atomic
+from cxr_jax.data.read_study import CHILD, LATERAL_ALONE, TWO_FRONTALS, Status
 from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.findings.sentences import split_sentences
-from cxr_jax.reporting.heat import Attention, Evidence
+from cxr_jax.findings.terms import clinical_name
+from cxr_jax.reporting.figures import ATTENTION, EVIDENCE, Attention, Evidence, Sheet, heat_levels
 from cxr_jax.text.protocols import PROTOCOLS
 
 NOTICE = "Research output, not for clinical use"
@@ -31,8 +37,6 @@ UNSUPPORTED = (
     "all that the sentence says."
 )
 
-_ARRAYS = ("images", "previews", "attention", "evidence")
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Report(Prediction):
@@ -45,14 +49,20 @@ class Report(Prediction):
     # For each assessed finding, what speaks for it; empty if the system has no such maps.
     evidence: Evidence = dataclasses.field(default_factory=dict)
     located: tuple[str, ...] = ()  # those whose map beat the blind mean box on held-out boxes
-    status: Literal["ok", "corrected", "withheld"] = "ok"
+    status: Status = "ok"
     warnings: tuple[str, ...] = ()  # about this study's files
     notice: str = NOTICE  # to show with the text
 
+    def split(self) -> tuple[list[str], str]:
+        """Returns the cautions that open the text, such as that it is a child's, and the rest."""
+        lines, known = self.text.split("\n"), {LATERAL_ALONE, TWO_FRONTALS, CHILD}
+        cautions = list(itertools.takewhile(known.__contains__, lines))
+        return cautions, "\n".join(lines[len(cautions) :])
+
     def to_dict(self) -> dict[str, Any]:
         """Returns every field but the images and maps, in types that `json.dumps` takes."""
-        fields = {name: value for name, value in vars(self).items() if name not in _ARRAYS}
-        return {name: _plain(value) for name, value in fields.items()}
+        arrays = "images", "previews", "attention", "evidence"
+        return {name: _plain(value) for name, value in vars(self).items() if name not in arrays}
 
     def __repr__(self) -> str:
         text = textwrap.shorten(self.sections.get("impression", self.text), 60, placeholder=" ...")
@@ -65,28 +75,20 @@ class Report(Prediction):
 
     def __str__(self) -> str:
         """Returns all that a reader must see: any caution, the answer, the text and the notice."""
-        text = marked(self.text, self.unsupported) or "(The report is empty.)"
+        cautions, text = self.split()
         # The cause of withholding is both a warning and the text.
-        lines = [f"Warning: {w}" for w in self.warnings if w.split(": ", 1)[-1] not in self.text]
-        if self.status == "withheld":
-            return "\n".join([text, *lines, f"({self.notice}.)"])
-        # Cautions about the study itself, such as that it is a child's, open the text.
-        start = max(0, text.rfind("\n") if self.from_decoder else text.find("FINDINGS:"))
-        lines += [text[:start].strip(), self._answer(), text[start:].strip()]
+        cautions += [f"Warning: {w}" for w in self.warnings if w.split(": ", 1)[-1] not in text]
+        text = marked(text, self.unsupported) or "(The report is empty.)"
+        if self.acute and self.acute_probability is not None:
+            chance = f"{self.acute_probability:.0%}"
+            chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, chance)
+            text = f"ACUTE: {self.acute} (chance of an acute finding: {chance})\n\n{text}"
         if self.unsupported:
-            lines.append(f"{MARK} {UNSUPPORTED}")
-        return "\n".join([*filter(None, lines), f"({self.notice}.)"])
-
-    def _answer(self) -> str:
-        if not self.acute or self.acute_probability is None:
-            return ""
-        chance = f"{self.acute_probability:.0%}"
-        chance = {"0%": "under 1%", "100%": "over 99%"}.get(chance, chance)
-        return f"ACUTE: {self.acute} (chance of an acute finding: {chance})\n"
+            text += f"\n{MARK} {UNSUPPORTED}"
+        lines = [text, *cautions] if self.status == "withheld" else [*cautions, text]
+        return "\n".join([*lines, f"({self.notice}.)"])
 
     def _repr_png_(self) -> bytes:
-        from cxr_jax.reporting.figures import draw  # which imports this module
-
         file = io.BytesIO()
         draw(self).save(file, "PNG")
         return file.getvalue()
@@ -99,6 +101,36 @@ class Report(Prediction):
             'style="width:820px;max-width:100%"><details><summary>The report as text</summary>'
             f'<pre style="white-space:pre-wrap">{html.escape(str(self))}</pre></details>'
         )
+
+
+def draw(report: Report, title: str = "") -> Image.Image:
+    """Returns the report as a picture: its text, its maps, and where a decoder looked."""
+    sheet = Sheet(report.images)
+    stressed = (report.notice, "ACUTE:", *report.warnings, *report.split()[0])
+    if title:
+        sheet.line(title, bold=True)
+    for paragraph in str(report).splitlines():
+        for line in textwrap.wrap(paragraph, 130) or [""]:
+            sheet.line(line, bold=any(each in paragraph for each in stressed))
+    # Scaled to its own peak, the map of an unlikely finding would look as grave as any.
+    mapped = [name for name in report.findings if name in report.located]
+    if mapped:
+        sheet.line("Evidence for each stated finding: a rough guide, scaled to its own peak")
+        sheet.maps([(clinical_name(x), heat_levels(report.evidence[x])) for x in mapped], EVIDENCE)
+    if report.attention is not None and report.words:
+        sheet.line("Where the decoder looked for each word, which is not where a finding is")
+        sheet.maps(list(zip(report.words, heat_levels(report.attention), strict=True)), ATTENTION)
+    elif report.images and not mapped:
+        sheet.maps([], EVIDENCE)
+    return sheet.picture()
+
+
+def save_figure(path: Path, report: Report, title: str) -> None:
+    """Saves the report's picture as a PDF if the path says so, and otherwise as a PNG."""
+    pdf = {"format": "PDF", "quality": 92, "title": None, "creationDate": None, "modDate": None}
+    options: Any = pdf if path.suffix == ".pdf" else {"format": "PNG", "compress_level": 1}
+    with atomic(path) as partial:
+        draw(report, title).save(partial, dpi=(200, 200), **options)
 
 
 def notice_for(synthetic: bool, caveat: str = "") -> str:

@@ -15,10 +15,8 @@ from cxr_jax.evaluation.controls import shuffled_order
 from cxr_jax.experiment import Experiment
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.reporting import charts
-from cxr_jax.reporting.case import load_cases, save_cases
-from cxr_jax.reporting.details import TRAITS, Details
-from cxr_jax.reporting.figures import save_figure
-from cxr_jax.reporting.report import Report, notice_for
+from cxr_jax.reporting.details import TRAITS, Details, load_cases, save_cases
+from cxr_jax.reporting.report import Report, notice_for, save_figure
 from cxr_jax.reporting.results import TEST, Assessment, Results, style_keys
 from cxr_jax.reporting.run_page import render_run_page
 from cxr_jax.reporting.summary import format_summary

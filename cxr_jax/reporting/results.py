@@ -11,8 +11,7 @@ from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.signature import signature
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting import scoring
-from cxr_jax.reporting.case import Case
-from cxr_jax.reporting.details import Details, with_images
+from cxr_jax.reporting.details import Case, Details, with_images
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
 from cxr_jax.training.history import History, best_epoch
@@ -102,7 +101,8 @@ def score(
 
     if any(study.images for study in studies):  # stored studies name no files
         cases = {case.id for case in assessment.cases}
-        details = with_images(assessment.details, studies, cases, experiment, run.guards())
+        reading = experiment.preparation, run.guards()
+        details = with_images(assessment.details, studies, cases, *reading)
         metrics["would_withhold"] = sum(each["would_withhold"] for each in details.values())
         assessment = dataclasses.replace(assessment, details=details)
     return Results(

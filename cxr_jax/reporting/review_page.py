@@ -9,8 +9,7 @@ from pathlib import Path
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.tables.rows import read_table
-from cxr_jax.reporting.pages import render
-from cxr_jax.reporting.records import Record, pictures_record, study_record
+from cxr_jax.reporting.pages import Record, pictures_record, render, study_record
 from cxr_jax.reporting.report import Report
 
 _PAGE_DATA = re.compile(rb'<script type="application/json" id="data">(.*?)</script>', re.DOTALL)

@@ -17,8 +17,8 @@ def allowed_name(text: str) -> str:
     """Returns a value of --allow_host as a browser would send it."""
     if not re.fullmatch(r"([a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:]+\])(:\d{1,5})?", name := text.lower()):
         raise InputError(
-            f"--allow_host={text}: give one name as it stands in the browser's address, with no "
-            "scheme or path, such as xray.example.org or xray.example.org:8443"
+            f"--allow_host={text}: this is not a host's name. Give it as in the browser's address, "
+            "with no scheme or path, such as xray.example.org or xray.example.org:8443."
         )
     return re.sub(r":(80|443)$", "", name)  # which a browser leaves out
 
@@ -29,12 +29,12 @@ def refusal(headers: Mapping[str, str], bound_to: str, allowed: Collection[str] 
     name = _host_name(host)
     is_proxied = name in map(_host_name, allowed)
     if not (is_proxied or _is_ours(name, bound_to)):
-        return f"Host {host!r:.100} is not a name of this server; behind a proxy, add --allow_host"
+        return f"Host {host!r:.100} is not this server. Behind a proxy, add --allow_host."
     # A proxy may add TLS, and may pass on the Host or put this server's own in its place.
     public = [*allowed, host] if is_proxied else allowed
     ours = [f"http://{host}", *(f"{scheme}://{x}" for x in public for scheme in ("http", "https"))]
     if origin is not None and origin.lower() not in ours:
-        return f"Origin {origin!r:.100} is another site; behind a proxy, add --allow_host"
+        return f"Origin {origin!r:.100} is another site. Behind a proxy, add --allow_host."
     return None
 
 

@@ -1,1 +1,0 @@
-"""The local app's server. It needs the extra `serve`."""

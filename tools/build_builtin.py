@@ -23,8 +23,8 @@ from cxr_jax.cli import reporting_errors
 from cxr_jax.config import override
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.reporting.external import validate_elsewhere
-from cxr_jax.reporting.measures import styles_of
 from cxr_jax.reporting.model_card import model_card, score_table
+from cxr_jax.reporting.summary import styles_of
 from cxr_jax.store.export import write_export
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import BUILTIN, local_folder

@@ -20,10 +20,10 @@ from starlette.requests import ClientDisconnect
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.context import NO_CONTEXT, Context
-from cxr_jax.data.datasets.phantom_drawing import draw_phantom
+from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import LATERAL_ALONE
+from cxr_jax.data.study import MAX_VIEWS
 from cxr_jax.data.xray.source import InMemory
-from cxr_jax.data.xray.views import MAX_VIEWS
 from cxr_jax.inference.app_access import refusal
 from cxr_jax.inference.predictor import EncodedStudy, Predictor
 from cxr_jax.reporting.pages import pictures_record, render, study_record

@@ -19,7 +19,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic
 from cxr_jax.data.read_study import read_study
 from cxr_jax.data.study import Study
-from cxr_jax.data.xray.files import READERS, ahead
+from cxr_jax.data.xray.files import ahead
 from cxr_jax.data.xray.guards import Guards
 from cxr_jax.data.xray.pixels import Pixels, Preparation
 from cxr_jax.reporting.figures import Attention
@@ -109,7 +109,7 @@ def with_images(
         views = [data_address(view.preview, side=THUMBNAIL) for view in seen.views if previews]
         return {"warnings": seen.warnings, "would_withhold": seen.would_withhold, "views": views}
 
-    seen = ahead(read, studies, READERS)
+    seen = ahead(read, studies)
     bar = progress(seen, "Drawing the page", total=len(studies), leave=False, delay=2)
     return {
         study.id: {**details.get(study.id, {}), "would_withhold": False}

@@ -35,27 +35,30 @@ class Output:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """A subclass's fields are keys of `config.decode`. One with a default adds its key."""
+    """A generator's own settings. Each field of a subclass is a key of `config.decode`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Generator:
+    """Turns a decoder's steps into text."""
+
     OPTIONS: ClassVar[type[Options]] = Options
 
     model: Captioner
     search: Search
     rules: Rules
     guidance: float = 0.0
-    protocol: Protocol  # with the vocabulary, how the decoder spells
+    protocol: Protocol  # the tokenizer
     vocabulary: Vocabulary
     finding_names: tuple[str, ...]
     options: Any  # of the class OPTIONS
 
     def generate(self, variables: Variables, images: Images, options: Any) -> list[Output]:
-        """The texts of a decoder that is told no findings."""
+        """Returns the texts of a decoder that is told no findings."""
         return list(map(self.output, self.likeliest(variables, images, self.nothing(images))))
 
     def nothing(self, images: Images) -> Float[np.ndarray, "batch findings"]:
+        """Returns the input that tells the decoder of no finding."""
         return np.zeros((len(images), len(self.finding_names)), np.float32)
 
     @jax.named_scope("search")
@@ -80,7 +83,7 @@ class Generator:
         findings: Float[np.ndarray, "batch findings"],
         texts: Sequence[Sequence[str]],
     ) -> list[Attention | None]:
-        """Where the decoder looks at each of a study's words, or None if it does not attend."""
+        """Returns where the decoder looks at each word of a study, or None if it cannot tell."""
         if not self.model.decoder.ATTENDS:
             return [None] * len(texts)
         longest = max(1, *map(len, texts))

@@ -1,4 +1,4 @@
-"""A decoder on the backbone: from a study's cached features to logits."""
+"""Joins a decoder to the backbone, to go from a study's cached features to logits."""
 
 import flax.linen as nn
 import jax

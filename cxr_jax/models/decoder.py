@@ -1,6 +1,5 @@
 """The interface through which one trainer and one search serve every system."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -19,13 +18,12 @@ Token = Int[Array, " batch"]
 Position = Int[Array, ""]
 Findings = Float[Array, "batch findings"]
 Logits = Float[Array, "batch time vocabulary"]
-Attention = Float[Array, "batch regions"]
 Losses = dict[str, Float[Array, " batch"]]  # already weighted; added to the loss per token
-Step = tuple[PyTree, Float[Array, "batch vocabulary"], Attention | None]
+Step = tuple[PyTree, Float[Array, "batch vocabulary"], Float[Array, "batch regions"] | None]
 
 
 class Features(NamedTuple):
-    """What a decoder knows of a study."""
+    """A decoder's inputs for a batch of studies."""
 
     regions: Float[Array, "batch regions channels"]  # the grids of all views, row by row
     mask: Bool[Array, "batch regions"]  # false on the regions of an absent view
@@ -53,7 +51,7 @@ class Decoder(nn.Module):
         "name",
     )
     ATTENDS: ClassVar = True  # false spares a pass that would look for attention in vain
-    ONE_CPU_DEVICE: ClassVar = False  # see `compute.cpu.use_one_device`
+    ONE_CPU_DEVICE: ClassVar = False  # see `base.cpu.use_one_device`
 
     words: tuple[str, ...]  # the vocabulary
     num_findings: int
@@ -64,15 +62,15 @@ class Decoder(nn.Module):
     dropout: float = setting(0.5, "The dropout rate", SHARE)
 
     def prefill(self, features: Features, max_len: int) -> tuple[PyTree, PyTree]:
-        """`memory`, which is constant, and `state`, each leaf with a leading batch axis."""
+        """Returns a constant memory, and a state whose every leaf has a leading batch axis."""
         raise NotImplementedError
 
     def step(self, memory: PyTree, state: PyTree, token: Token, t: Position) -> Step:
-        """Reads the token at position `t`: the new state, the next logits, and the attention."""
+        """Reads the token at `t`, and returns the new state, the next logits and any attention."""
         raise NotImplementedError
 
     def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
-        """Teacher forcing. `tokens` is BOS, the whole text, then padding."""
+        """Returns the logits under teacher forcing. `tokens` is BOS, the text, then padding."""
         memory, state = self.prefill(features, tokens.shape[1])
 
         def step(
@@ -85,7 +83,7 @@ class Decoder(nn.Module):
 
     @nn.nowrap
     def scan(self, step: Any, state: PyTree, inputs: PyTree) -> PyTree:
-        """The outputs of `step(self, state, input, t) -> (state, output)` along axis 1."""
+        """Returns the outputs of `step(self, state, input, t) -> (state, output)` along axis 1."""
         times = jnp.arange(jax.tree.leaves(inputs)[0].shape[1])
         over_time = nn.scan(
             step,
@@ -102,27 +100,22 @@ class Decoder(nn.Module):
 
     @nn.nowrap
     def pretrained(self, params: PyTree) -> PyTree:
-        """Fresh parameters with any pretrained ones put in. Called once, before training."""
+        """Puts any pretrained parameters among the fresh ones, once, before training."""
         return params
 
     @classmethod
     def language_model(cls, options: Mapping[str, Any]) -> LanguageModel | None:
-        """The one whose frozen weights it needs, if any. `options` are those of `config.model`."""
+        """Returns the frozen language model that it needs, if any, given `config.model`."""
         return None
 
     @classmethod
     def tokenizer(cls, options: Mapping[str, Any]) -> Protocol | None:
-        """How it cuts a text into tokens, unless that is as the run's protocol does."""
+        """Returns its own tokenizer, or None if it writes the words of the run's protocol."""
         return None
 
     @nn.nowrap
     def tokenize_context(
         self, texts: Mapping[str, Sequence[str]]
     ) -> Int[np.ndarray, "batch length"]:
-        """A batch's texts, by their kind in `data.context`, as tokens."""
+        """Returns the tokens of a batch's texts, which come by their kind in `data.context`."""
         raise NotImplementedError
-
-    @classmethod
-    def options(cls) -> dict[str, Any]:
-        fields = dataclasses.fields(cls)
-        return {field.name: field.default for field in fields if field.name not in cls.CONTEXT}

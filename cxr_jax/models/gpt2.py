@@ -13,13 +13,13 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.encoders.weights import iter_tensors, locate, tensor_names
 from cxr_jax.models.decoder import Logits, Position, Tokens
 from cxr_jax.models.transformer import (
+    AttentionWeights,
     Cache,
     FeedForward,
     KeyValues,
     MultiHead,
     Size,
     Vectors,
-    Weights,
 )
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
@@ -27,6 +27,7 @@ POSITIONS = 1024
 EPSILON = 1e-5
 END_OF_TEXT = "<|endoftext|>"
 SETTING = "model.weights"
+_ADVICE = f"Set {SETTING} to a complete GPT-2 checkpoint"
 
 initializer = nn.initializers.normal(0.02)
 
@@ -37,7 +38,7 @@ class Block(nn.Module):
     @nn.compact
     def __call__(
         self, x: Vectors, extra: Sequence[KeyValues], cache: Cache, t: Position
-    ) -> tuple[Vectors, Cache, Weights]:
+    ) -> tuple[Vectors, Cache, AttentionWeights]:
         attention = MultiHead(self.size, name="attention")
         normal = nn.LayerNorm(EPSILON, name="attention_norm")(x)
         cache, text = attention.update_cache(cache, normal, t)
@@ -48,7 +49,7 @@ class Block(nn.Module):
 
 
 class GPT2(nn.Module):
-    """A layer for each cache. Its self-attention also reads that layer's `extra` sources."""
+    """GPT-2 with a layer for each cache, whose self-attention also reads its `extra` sources."""
 
     vocabulary: int
     size: Size
@@ -56,9 +57,12 @@ class GPT2(nn.Module):
     @nn.compact
     def __call__(
         self, extra: Sequence[Sequence[KeyValues]], caches: list[Cache], tokens: Tokens, t: Position
-    ) -> tuple[list[Cache], Logits, Weights]:
+    ) -> tuple[list[Cache], Logits, AttentionWeights]:
         if (length := caches[0][0].shape[2]) > POSITIONS:
-            raise InputError(f"GPT-2 reads at most {POSITIONS} tokens, not {length}")
+            raise InputError(
+                f"The texts have {length} tokens, but GPT-2 reads at most {POSITIONS}. "
+                "Choose another system, or a protocol that cuts them"
+            )
         width, caches = self.size.width, list(caches)
         words = nn.Embed(self.vocabulary, width, embedding_init=initializer, name="words")
         positions = nn.Embed(POSITIONS, width, embedding_init=initializer, name="positions")
@@ -71,7 +75,7 @@ class GPT2(nn.Module):
 
 
 def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
-    """The parameters of a `GPT2` with the first `layers` of a checkpoint, and its BPE pieces."""
+    """Loads the first `layers` of a checkpoint as the parameters of a `GPT2` over its pieces."""
     width, hidden = size.width, size.expansion * size.width
     shapes: dict[str, tuple[int, ...]] = {
         "wte.weight": (_check_config(source, size, layers), width),
@@ -121,7 +125,7 @@ def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
 
 
 def _check_config(source: str, size: Size, layers: int) -> int:
-    """The checkpoint's number of pieces. No tensor's shape would give away the wrong heads."""
+    """Checks the sizes, which no tensor gives for the heads, and returns the number of pieces."""
     path = locate(source, SETTING, "config.json")
     try:
         config = json.loads(path.read_bytes())
@@ -129,11 +133,11 @@ def _check_config(source: str, size: Size, layers: int) -> int:
             int(config[key]) for key in ("n_embd", "n_head", "n_layer", "vocab_size")
         )
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: not the config of a GPT-2 ({error!r})") from error
+        raise InputError(f"{path}: This is not a GPT-2's config ({error!r}). {_ADVICE}") from error
     if (size.width, size.heads) != (width, heads) or layers > depth:
         raise InputError(
-            f"{source}: needs model.width={width}, model.heads={heads} and model.layers up to "
-            f"{depth}, not {size.width}, {size.heads} and {layers}"
+            f"{source}: These weights have another size. Set model.width={width}, "
+            f"model.heads={heads} and model.layers up to {depth}"
         )
     return pieces
 
@@ -141,14 +145,14 @@ def _check_config(source: str, size: Size, layers: int) -> int:
 def embed_words(
     source: str, pieces: Float[np.ndarray, "pieces width"], words: Sequence[str]
 ) -> Float[np.ndarray, "words width"]:
-    """Each word as the mean of its BPE pieces. GPT-2 has one token to pad, start and end a text."""
+    """Embeds each word as the mean of its BPE pieces. One token pads, starts and ends a text."""
     from tokenizers import Tokenizer  # only needed before training
 
     path = locate(source, SETTING, "tokenizer.json")
     try:
         tokenizer: Any = Tokenizer.from_file(str(path))
     except Exception as error:  # before version 1, the library raises nothing narrower
-        raise InputError(f"{path}: not a tokenizer ({error})") from error
+        raise InputError(f"{path}: This is not a tokenizer ({error}). {_ADVICE}") from error
     # From version 1, a tokenizer encodes only once it is compiled.
     encode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode
     # Within a text, a word's first piece holds the space before it. Punctuation has none.
@@ -156,5 +160,5 @@ def embed_words(
     texts[PAD] = texts[BOS] = texts[EOS] = END_OF_TEXT
     spellings = [list(encode(text).ids) for text in texts]
     if not all(ids and max(ids) < len(pieces) for ids in spellings):
-        raise InputError(f"{path}: cannot spell every word with the {len(pieces)} pieces beside it")
+        raise InputError(f"{path}: This tokenizer does not match the weights beside it. {_ADVICE}")
     return np.stack([pieces[ids].mean(0) for ids in spellings])

@@ -10,19 +10,33 @@ A layer is a pytree of its weights, with two methods. `layer(x)` applies it to o
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
+
+from cxr_jax.base.products import einsum, matmul
 
 Layers = dict[str, Any]
 Cell = Callable[[Layers, PyTree, PyTree, Array], tuple[PyTree, Array]]
 
 
+class Linear(NamedTuple):
+    """A layer that multiplies by a kernel."""
+
+    kernel: Float[Array, "inputs outputs"]
+
+    def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
+        return matmul(x, self.kernel)
+
+    def gradient(self, xs: Array, cotangents: Array) -> "Linear":
+        return Linear(einsum("tbi,tbo->io", xs, cotangents))
+
+
 @jax.custom_vjp
 def _tap(result: Array, tap: Array) -> Array:
-    """The result as it is. The tap's gradient is the result's cotangent."""
+    """Returns the result as it is. The tap's gradient is the result's cotangent."""
     return result
 
 
@@ -32,7 +46,7 @@ _tap.defvjp(lambda result, _: (result, None), lambda _, cotangent: (cotangent, c
 def hoisted_scan(
     cell: Cell, layers: Layers, constants: PyTree, state: PyTree, inputs: Array
 ) -> Array:
-    """The outputs of `cell(layers, constants, state, input)` along axis 0.
+    """Returns the outputs of `cell(layers, constants, state, input)` along axis 0.
 
     The cell must apply each layer once. `constants` get no gradient.
     """

@@ -1,4 +1,4 @@
-"""Layers and base classes of the recurrent baselines.
+"""The LSTM and the GRU, and the base classes of the recurrent baselines.
 
 A baseline is written once, as layers over a run of tokens. Teacher forcing reads the whole text and
 a search reads one token, so only the recurrence itself is ever inside a loop.
@@ -12,20 +12,48 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base.settings import FROM_1, setting
-from cxr_jax.models import cells
 from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
-from cxr_jax.models.cells import Gates, State
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
+Hidden = Float[Array, "... width"]
+Gates = Float[Array, "... gates"]
 Vectors = Float[Array, "batch time width"]
 Flags = Bool[Array, "batch time"]
 
 
+class State(NamedTuple):
+    """The state of one layer, at one step or at every step of a run."""
+
+    cell: Float[Array, "... width"]  # in float32, where small updates are not rounded away
+    output: Float[Array, "... width"]
+
+    def last(self) -> "State":
+        return State(self.cell[:, -1], self.output[:, -1])
+
+    def where(self, condition: Bool[Array, "..."], otherwise: "State") -> "State":
+        return jax.tree.map(lambda a, b: jnp.where(condition[..., None], a, b), self, otherwise)
+
+
+def lstm(cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
+    """Returns the new cell and output, from the input, forget, candidate and output gates."""
+    i, f, g, o = jnp.split(from_input + from_state, 4, axis=-1)
+    cell = nn.sigmoid(f + 1) * cell + nn.sigmoid(i) * jnp.tanh(g)
+    return cell, nn.sigmoid(o) * jnp.tanh(cell)
+
+
+def gru(cell: Hidden, from_input: Gates, from_state: Gates) -> tuple[Hidden, Hidden]:
+    x_reset, x_update, x_new = jnp.split(from_input, 3, axis=-1)
+    h_reset, h_update, h_new = jnp.split(from_state, 3, axis=-1)
+    update = nn.sigmoid(x_update + h_update)
+    cell = update * cell + (1 - update) * jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
+    return cell, cell
+
+
 class LSTM(nn.Module):
-    """Takes `gates(inputs)`, not inputs, so that the caller can add shares that never change."""
+    """An LSTM layer. It takes `gates(inputs)`, so that a caller can add terms that never change."""
 
     GATES: ClassVar = 4
-    EQUATIONS: ClassVar = staticmethod(cells.lstm)
+    EQUATIONS: ClassVar = staticmethod(lstm)
 
     width: int
 
@@ -48,7 +76,7 @@ class LSTM(nn.Module):
     def __call__(
         self, state: State, gates: Gates, restart: Flags | None = None, active: Flags | None = None
     ) -> State:
-        """The state after each step. It is wiped before a `restart`, and held unless `active`."""
+        """Returns each step's state, which is wiped before a `restart` and held unless `active`."""
         blank = self.blank(len(gates))
 
         def step(old: State, inputs: PyTree) -> tuple[State, State]:
@@ -62,7 +90,7 @@ class LSTM(nn.Module):
 
 class GRU(LSTM):
     GATES: ClassVar = 3
-    EQUATIONS: ClassVar = staticmethod(cells.gru)
+    EQUATIONS: ClassVar = staticmethod(gru)
 
 
 def _swap_axes(tree: PyTree) -> PyTree:
@@ -70,7 +98,7 @@ def _swap_axes(tree: PyTree) -> PyTree:
 
 
 class Unrolled(NamedTuple):
-    """What comes of reading a run of tokens."""
+    """The result of reading a run of tokens."""
 
     state: PyTree  # after the last of them
     logits: Logits
@@ -79,7 +107,7 @@ class Unrolled(NamedTuple):
 
 
 class Recurrent(Decoder):
-    """A subclass writes `prefill`, `read` and, if it has any, `losses`."""
+    """A recurrent decoder. A subclass writes `prefill`, `read` and, if it has any, `losses`."""
 
     def setup(self) -> None:
         self.drop = self.make_dropout()
@@ -104,7 +132,7 @@ class Recurrent(Decoder):
 
 
 class AttentionMemory(NamedTuple):
-    """What attention chooses from."""
+    """The regions or tags that attention chooses from."""
 
     keys: Keys
     values: Float[Array, "batch regions dim"]
@@ -112,7 +140,7 @@ class AttentionMemory(NamedTuple):
 
 
 class Attending(Recurrent):
-    """One layer, whose input is a word and the sources that its previous output attends to."""
+    """A decoder of one layer, which reads a word and what its previous output attends to."""
 
     LAYER: ClassVar[type[LSTM]] = LSTM
 
@@ -134,13 +162,13 @@ class Attending(Recurrent):
     def gate_context(
         self, context: Float[Array, "batch dim"], state: State
     ) -> Float[Array, "batch dim"]:
-        """As much of the context as the layer is to see."""
+        """Returns as much of the context as the layer is to see."""
         return context
 
     def attend(
         self, sources: AttentionMemory, state: State, words: Vectors
     ) -> tuple[State, Float[Array, "batch time context"], Float[Array, "batch time regions"]]:
-        """The state, the context and the attention at each word."""
+        """Returns the state, the context and the attention at each word."""
 
         def step(decoder: Attending, state: State, gates: Gates, t: Position) -> PyTree:
             weights = decoder.attention(sources.keys, state.output, sources.mask)

@@ -17,7 +17,7 @@ def tag_loss(
 
 
 class TagEmbeddings(nn.Module):
-    """The tags are the findings. Their scores come from the image; the truth only sets the loss."""
+    """Embeds the findings as tags. The image gives their scores, and the truth only the loss."""
 
     num_tags: int
     width: int

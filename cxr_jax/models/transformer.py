@@ -1,4 +1,4 @@
-"""What the transformers share: attention, the key/value cache, and the decoder interface."""
+"""The parts that the transformers share: attention, the key/value cache and a base class."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, 
 
 Vectors = Float[Array, "batch length width"]
 Heads = Float[Array, "batch heads _length dim"]
-Weights = Float[Array, "batch queries keys"]
+AttentionWeights = Float[Array, "batch queries keys"]
 Cache = tuple[Heads, Heads]  # one layer's keys and values, with room for the longest text
 
 
@@ -33,7 +33,7 @@ class Size:
 
 
 class KeyValues(NamedTuple):
-    """What attention reads: an image, some tags, or the text so far."""
+    """The keys and values that attention reads: of an image, some tags, or the text so far."""
 
     keys: Heads
     values: Heads
@@ -62,7 +62,7 @@ def blank_caches(size: Size, layers: int, batch: int, max_len: int, dtype: Any) 
 def _products(
     queries: Float[Array, "batch heads queries dim"], keys: Float[Array, "#batch heads keys dim"]
 ) -> Float[Array, "batch heads queries keys"]:
-    """For one word the keys go first, or XLA would transpose them anew at every step."""
+    """Multiplies queries by keys. For one word the keys go first, to spare XLA a transpose."""
     return (keys @ queries.mT).mT if queries.shape[2] == 1 else queries @ keys.mT
 
 
@@ -88,8 +88,8 @@ class MultiHead(nn.Module):
         visible = jnp.arange(keys.shape[2]) <= t + jnp.arange(x.shape[1])[:, None]
         return (keys, values), KeyValues(keys, values, visible[None])
 
-    def __call__(self, x: Vectors, *sources: KeyValues) -> tuple[Vectors, Weights]:
-        """One softmax over all sources, and the heads' mean attention within the first.
+    def __call__(self, x: Vectors, *sources: KeyValues) -> tuple[Vectors, AttentionWeights]:
+        """Attends to all sources in one softmax, and also returns the mean attention in the first.
 
         Scores are joined, and keys are not, so that a search does not copy the image for each beam.
         """
@@ -117,7 +117,7 @@ class FeedForward(nn.Module):
 
 
 class SinusoidEmbedding(nn.Module):
-    """Learned words plus fixed waves for their positions, which start at `t`."""
+    """Embeds words, and adds fixed waves for their positions, which start at `t`."""
 
     vocabulary: int
     size: Size
@@ -133,7 +133,7 @@ class SinusoidEmbedding(nn.Module):
 
 
 class TransformerDecoder(Decoder):
-    """Teacher forcing and a step of a search are one `read`, of the whole text or of one word."""
+    """A transformer decoder. Its `read` takes a whole text in training, and a word in a search."""
 
     ONE_CPU_DEVICE: ClassVar = True
 
@@ -144,22 +144,21 @@ class TransformerDecoder(Decoder):
     expansion: int = setting(4, "How much wider its feed-forward layers are", FROM_1)
 
     def encode(self, features: Features) -> tuple[PyTree, Losses]:
-        """The memory: the keys and values of the study."""
+        """Returns the memory, which is the keys and values of the study."""
         raise NotImplementedError
 
     def read(
         self, memory: PyTree, state: PyTree, tokens: Tokens, t: Position
-    ) -> tuple[PyTree, Logits, Weights]:
+    ) -> tuple[PyTree, Logits, AttentionWeights]:
         """Reads words from position `t` on. The attention is the last layer's, over regions."""
         raise NotImplementedError
 
     @nn.nowrap
     def size(self) -> Size:
-        if min(self.layers, self.heads, self.expansion) < 1 or self.width % self.heads:
+        if self.width % self.heads:
             raise InputError(
-                f"model.layers ({self.layers}), model.heads ({self.heads}) and model.expansion "
-                f"({self.expansion}) must be positive, and model.width ({self.width}) a multiple "
-                "of model.heads"
+                f"model.width ({self.width}) is not a multiple of model.heads ({self.heads}). "
+                "Change one of them"
             )
         dropout = self.dropout if self.training else 0.0
         return Size(width=self.width, heads=self.heads, expansion=self.expansion, dropout=dropout)

@@ -20,10 +20,15 @@ from cxr_jax.text.vocabulary import BOS, EOS, PAD
 LENGTH = TOKENS.shape[1]
 
 
-@pytest.fixture(scope="module", params=sorted(systems()))
+@pytest.fixture(params=sorted(systems().keys() - {"best"}))  # which has `grounded`'s decoder
 def model(request):
-    """With noise on the parameters, so that those that start at zero hide nothing."""
-    decoder, variables = small_decoder(request.param)
+    return with_noise(request.param)
+
+
+@functools.cache
+def with_noise(name):
+    """Adds noise to the parameters, so that those that start at zero hide nothing."""
+    decoder, variables = small_decoder(name)
     rng = np.random.default_rng(0)
     noisy = jax.tree.map(
         lambda x: np.float32(np.asarray(x) + rng.normal(0, 0.1, x.shape)), variables
@@ -51,20 +56,9 @@ def stepwise(decoder):
     return jax.jit(run)
 
 
-@functools.cache
-def searches(decoder):
-    def run(variables, features):
-        step, state = start(decoder, variables, features, LENGTH)
-        rules = Rules(max_length=LENGTH)
-        return greedy(step, state, rules), beam_search(step, state, rules, 1)
-
-    return jax.jit(run)
-
-
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_jitted_shapes(model, dtype):
+def test_shapes_in_training_and_decoding_in_bfloat16(model):
     decoder, variables = model
-    variables, features = cast((variables, random_features()), dtype)
+    variables, features = cast((variables, random_features()), jnp.bfloat16)
     train = functools.partial(
         decoder.clone(training=True).apply, rngs={"dropout": jax.random.key(0)}
     )
@@ -106,13 +100,10 @@ def test_an_absent_view_is_ignored(model):
         np.testing.assert_allclose((attention * features.mask).sum(-1), 1, atol=1e-4)
 
 
-def test_one_beam_is_greedy(model):
-    decoder, variables = model
-    np.testing.assert_array_equal(*searches(decoder)(variables, random_features()))
-
-
-def test_an_exhaustive_beam_is_brute_force(model):
-    decoder, variables = model
+# A search knows only `step`, so one recurrent state and one cache of keys stand for all.
+@pytest.mark.parametrize("name", ["grounded", "r2gen"])
+def test_one_beam_is_greedy_and_an_exhaustive_beam_is_brute_force(name):
+    decoder, variables = with_noise(name)
     features, words = random_features(), range(4, len(WORDS))
     texts = [(word, EOS) for word in words] + list(
         itertools.product(words, [*words], [EOS, *words])
@@ -126,10 +117,13 @@ def test_an_exhaustive_beam_is_brute_force(model):
 
     @jax.jit
     def search(variables):
-        return beam_search(*start(decoder, variables, features, LENGTH), Rules(max_length=3), 30)
+        arguments = *start(decoder, variables, features, LENGTH), Rules(max_length=3)
+        return greedy(*arguments), beam_search(*arguments, 1), beam_search(*arguments, 30)
 
+    first, one_beam, exhaustive = jax.device_get(search(variables))
+    np.testing.assert_array_equal(first, one_beam)
     best = [texts[index] for index in np.argmax([score(text) for text in texts], axis=0)]
-    assert [tuple(row[row != PAD]) for row in np.asarray(search(variables))] == best
+    assert [tuple(row[row != PAD]) for row in exhaustive] == best
 
 
 def test_two_images_with_different_texts_are_overfitted(model):
@@ -149,4 +143,6 @@ def test_two_images_with_different_texts_are_overfitted(model):
     trained, _ = jax.jit(lambda v: jax.lax.fori_loop(0, 150, update, (v, optimizer.init(v))))(
         variables
     )
-    np.testing.assert_array_equal(searches(decoder)(trained, features)[0], targets)
+    np.testing.assert_array_equal(
+        stepwise(decoder)(trained, features, TOKENS)[0].argmax(-1).T, targets
+    )

@@ -131,7 +131,7 @@ def test_the_order_of_views_does_not_matter(name):
     np.testing.assert_allclose(run(name)[0], run(name, features=swapped)[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("changes", [{"heads": 3}, {"heads": 0}, {"layers": 0}])
+@pytest.mark.parametrize("changes", [{"heads": 3}, {"width": 15}])
 def test_impossible_sizes_are_refused(changes):
     with pytest.raises(InputError, match=r"model\.heads"):
         random_params(make_decoder("r2gen", **changes))
@@ -257,12 +257,12 @@ def test_a_missing_or_broken_file_is_named(checkpoint, name, damage):
 
 @pytest.mark.parametrize("changes", [{"width": 32}, {"heads": 4}, {"layers": 3}])
 def test_a_size_that_the_checkpoint_lacks_is_refused(checkpoint, changes):
-    with pytest.raises(InputError, match=r"needs model\.width=16, model\.heads=2 .* up to 2"):
+    with pytest.raises(InputError, match=r"Set model\.width=16, model\.heads=2 .* up to 2"):
         make_decoder("cdgpt2", weights=str(checkpoint), **changes).pretrained({})
 
 
 def test_random_weights_are_used_only_when_named():
-    assert get_system("cdgpt2").decoder.options()["weights"] == "distilbert/distilgpt2"
+    assert get_system("cdgpt2").decoder(WORDS, FINDINGS).weights == "distilbert/distilgpt2"
     assert make_decoder("cdgpt2", weights="random").pretrained({"gpt2": 1}) == {"gpt2": 1}
 
 

@@ -1,4 +1,4 @@
-"""Beam search."""
+"""Beam search, which keeps the few likeliest beginnings of a text at each word."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class _Beams(NamedTuple):
 def beam_search(
     step: StepFunction, state: PyTree, rules: Rules, beam_size: int, length_penalty: float = 1.0
 ) -> Int[Array, "batch max_length"]:
-    """The text with the best `log-probability / length ** length_penalty` that the beams reach.
+    """Returns the text with the best `log-probability / length ** length_penalty` that it finds.
 
     A beam that writes EOS gives up its place for that step, so one beam is greedy decoding. A text
     that reaches `max_length` ends there. `step` is mapped over the beams, so whatever it closes

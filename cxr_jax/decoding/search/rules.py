@@ -1,4 +1,4 @@
-"""What a search may write next, whatever the model prefers."""
+"""The rules for what a search may write next, whatever the model prefers."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,7 +17,7 @@ NEVER = -1e9  # a log-probability; finite, so that sums and differences stay num
 
 
 def repeat(state: PyTree, count: int) -> PyTree:
-    """The state with a new first axis, of beams or samples."""
+    """Returns the state with a new first axis, of beams or samples."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), state)
 
 

@@ -1,4 +1,4 @@
-"""The systems. Each file of this folder is imported, and registers its own."""
+"""The registry of systems. Each file of this folder is imported, and registers its own."""
 
 import dataclasses
 import importlib

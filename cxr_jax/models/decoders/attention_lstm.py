@@ -19,9 +19,7 @@ from jaxtyping import Array, Bool, Float
 
 from cxr_jax.base.products import Dense
 from cxr_jax.base.settings import FROM_1, setting
-from cxr_jax.models import cells
 from cxr_jax.models.attention import RegionScores, WeightedSum, additive_scores, masked_softmax
-from cxr_jax.models.cells import Gates, Hidden, Linear, State
 from cxr_jax.models.decoder import (
     Decoder,
     Features,
@@ -34,7 +32,8 @@ from cxr_jax.models.decoder import (
     Tokens,
 )
 from cxr_jax.models.decoders import register
-from cxr_jax.models.hoisting import Layers, hoisted_scan
+from cxr_jax.models.hoisting import Layers, Linear, hoisted_scan
+from cxr_jax.models.recurrent import Gates, Hidden, State, gru, lstm
 
 Mask = Bool[Array, "batch regions"]
 States = tuple[State, ...]  # of each LSTM layer, from the bottom
@@ -50,10 +49,10 @@ class Memory(NamedTuple):
 
 @register("lstm_attention", reduced=NARROW, demo=NARROW)
 class AttentionLSTM(Decoder):
-    """The image vector is the first input. Each later one is a word and the attended regions."""
+    """An LSTM that reads the image vector, and then each word with the regions it attends to."""
 
     GATES: ClassVar = 4
-    EQUATIONS: ClassVar = staticmethod(cells.lstm)
+    EQUATIONS: ClassVar = staticmethod(lstm)
 
     layers: int = setting(1, "The number of layers", FROM_1)
     attention_width: int = setting(256, "The hidden width of additive attention", FROM_1)
@@ -92,7 +91,7 @@ class AttentionLSTM(Decoder):
     def advance(
         self, layers: Layers, mask: Mask, states: States, word: Gates
     ) -> tuple[States, RegionScores | None]:
-        """From h_t-1 to h_t, with the attention alpha_t."""
+        """Goes from h_t-1 to h_t, and also returns the attention alpha_t."""
         if not self.ATTENDS:
             return self.lstm(layers, states, word), None
         with jax.named_scope("attention"):
@@ -106,7 +105,7 @@ class AttentionLSTM(Decoder):
     @nn.nowrap
     @jax.named_scope("recurrence")
     def lstm(self, layers: Layers, states: States, gates: Gates) -> States:
-        """`gates` are the bottom layer's input. Each other layer reads the one below."""
+        """Advances every layer. The bottom one reads `gates`, and each other the one below."""
         new: list[State] = []
         for n, (cell, h) in enumerate(states):
             from_input = layers[f"input{n}"](new[-1].output) if n else gates
@@ -115,7 +114,7 @@ class AttentionLSTM(Decoder):
         return tuple(new)
 
     def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
-        """Only the recurrence is in the loop: what comes before and after is one matmul each."""
+        """Reads the true text. Only the recurrence is in the loop, and the rest is two matmuls."""
         (layers, mask, _), (start, findings) = self.prefill(features, tokens.shape[1])
         words = self.condition(self.word(self.drop(self.embed(tokens.T))), findings)
 
@@ -143,7 +142,7 @@ class AttentionLSTM(Decoder):
         return (states, findings), self.logits(states[-1].output), alpha
 
     def condition(self, gates: Gates, findings: Findings) -> Gates:
-        """The paper's model takes no notice of findings."""
+        """Adds the findings to the gates in a subclass. The paper's model ignores them."""
         return gates
 
     @jax.named_scope("readout")
@@ -153,7 +152,7 @@ class AttentionLSTM(Decoder):
 
 @register("lstm")
 class PlainLSTM(AttentionLSTM):
-    """Sees the image once, before the first word."""
+    """The paper's model without attention. It sees the image once, before the first word."""
 
     ATTENDS: ClassVar = False
 
@@ -161,4 +160,4 @@ class PlainLSTM(AttentionLSTM):
 @register("gru", reduced=NARROW, demo=NARROW)
 class AttentionGRU(AttentionLSTM):
     GATES: ClassVar = 3
-    EQUATIONS: ClassVar = staticmethod(cells.gru)
+    EQUATIONS: ClassVar = staticmethod(gru)

@@ -29,10 +29,9 @@ class BidirectionalLSTM(Decoder):
     window: int = setting(0, "How many words that LSTM reads. 0 is all", FROM_0)
 
     def setup(self) -> None:
-        shared = {name: getattr(self, name) for name in AttentionLSTM.options()}
-        self.forward = AttentionLSTM(
-            self.words, self.num_findings, training=self.training, fast=self.fast, **shared
-        )
+        names = "width", "dropout", "layers", "attention_width", "training", "fast"
+        shared = {name: getattr(self, name) for name in names}
+        self.forward = AttentionLSTM(self.words, self.num_findings, **shared)
         self.drop = self.make_dropout()
         init = nn.initializers.normal(0.5)
         self.embed = nn.Embed(len(self.words), self.backward_width, embedding_init=init)
@@ -59,7 +58,7 @@ class BidirectionalLSTM(Decoder):
         return jnp.full((batch, min(self.window or max_len, max_len) - 1), PAD, jnp.int32)
 
     def backward_logits(self, history: Int[Array, "batch history"], tokens: Tokens) -> Logits:
-        """The prefixes that end at each of `tokens` are read together, one word further a step."""
+        """Reads backwards, all at once, the prefixes that end at each of `tokens`."""
         text = jnp.concatenate([history, tokens], axis=1).T
         gates = self.backward.gates(self.drop(self.embed(text)))
 

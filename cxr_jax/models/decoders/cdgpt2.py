@@ -11,10 +11,10 @@ from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.tags import TagEmbeddings
 from cxr_jax.models.transformer import (
+    AttentionWeights,
     Cache,
     KeyValues,
     TransformerDecoder,
-    Weights,
     split_key_values,
 )
 
@@ -71,7 +71,7 @@ class ConditionedGPT2(TransformerDecoder):
 
     def read(
         self, memory: Memory, state: list[Cache], tokens: Tokens, t: Position
-    ) -> tuple[list[Cache], Logits, Weights]:
+    ) -> tuple[list[Cache], Logits, AttentionWeights]:
         return self.gpt2(memory, state, tokens, t)
 
     @nn.nowrap

@@ -1,7 +1,13 @@
 """The systems that have a classifier, and whose decoder is told which findings to report."""
 
+import flax.linen as nn
+from jaxtyping import Array, Float
+
+from cxr_jax.base.settings import setting
+from cxr_jax.models.decoder import Findings
 from cxr_jax.models.decoders import register
-from cxr_jax.models.decoders.finding_lstm import FindingLSTM
+from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
+from cxr_jax.models.recurrent import Gates
 
 _TRAINING = {
     "train.epochs": 16,
@@ -25,5 +31,22 @@ _GROUNDED = {
 _BEST = {"encoder.zones": 3, "classifier.features": "vectors"}
 _DEMO = {"model.attention_width": 32, "decode.samples": 8, "decode.batch_size": 32}
 
-register("grounded", settings=_TRAINING | _GROUNDED, demo=_DEMO)(FindingLSTM)
-register("best", settings=_TRAINING | _BEST, demo=_DEMO)(FindingLSTM)
+
+@register("grounded", settings=_TRAINING | _GROUNDED, demo=_DEMO)
+@register("best", settings=_TRAINING | _BEST, demo=_DEMO)
+class FindingLSTM(AttentionLSTM):
+    """The paper's decoder, told the report's findings in training and later the classifier's."""
+
+    attention_width: int = 64
+    dropout: float = 0.3
+    conditioned: bool = setting(True, "Whether the decoder is told the findings")
+
+    def setup(self) -> None:
+        super().setup()
+        self.findings = nn.Dense(self.GATES * self.width, use_bias=False)
+
+    def condition(self, gates: Gates, findings: Findings) -> Gates:
+        return gates + self.findings(findings * self.conditioned)
+
+    def logits(self, output: Float[Array, "... width"]) -> Float[Array, "... vocabulary"]:
+        return super().logits(self.drop(output))

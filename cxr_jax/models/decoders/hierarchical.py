@@ -33,7 +33,7 @@ class Memory(NamedTuple):
 
 
 class SentencePlanner(Recurrent):
-    """After BOS or a full stop, the sentence LSTM advances and decides whether the text ends.
+    """A sentence LSTM, which advances after BOS or a full stop and decides if the text ends.
 
     A subclass writes the words. It sees earlier sentences only through the sentence LSTM's count.
     """
@@ -155,7 +155,7 @@ class SentinelHierarchical(SentencePlanner):
     def attend(
         self, sources: AttentionMemory, queries: Vectors, sentinels: Vectors
     ) -> tuple[Vectors, Float[Array, "batch time regions"]]:
-        """The contexts, and where the regions' part of each comes from."""
+        """Returns the contexts, and the attention over the regions alone."""
 
         def score(decoder: SentinelHierarchical, _: None, inputs: PyTree, t: Position) -> PyTree:
             query, sentinel = inputs

@@ -8,6 +8,7 @@ from cxr_jax.base.settings import FROM_0, setting
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
+    AttentionWeights,
     Cache,
     FeedForward,
     KeyValues,
@@ -16,7 +17,6 @@ from cxr_jax.models.transformer import (
     Size,
     TransformerDecoder,
     Vectors,
-    Weights,
     split_key_values,
 )
 
@@ -55,7 +55,7 @@ class MeshedLayer(nn.Module):
 
     def __call__(
         self, x: Vectors, levels: Levels, cache: Cache, t: Position
-    ) -> tuple[Vectors, Cache, Weights]:
+    ) -> tuple[Vectors, Cache, AttentionWeights]:
         cache, text = self.text.update_cache(cache, x, t)
         x = self.norms[0](x + self.text(x, text)[0])
         mesh, attentions = jnp.zeros_like(x), []
@@ -122,7 +122,7 @@ class MeshedMemory(TransformerDecoder):
 
     def read(
         self, memory: list[Levels], state: list[Cache], tokens: Tokens, t: Position
-    ) -> tuple[list[Cache], Logits, Weights]:
+    ) -> tuple[list[Cache], Logits, AttentionWeights]:
         x, caches = self.embed(tokens, t), list(state)
         for n, layer in enumerate(self.decoder):
             x, caches[n], attention = layer(x, memory[n], caches[n], t)

@@ -10,6 +10,7 @@ from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
+    AttentionWeights,
     Cache,
     FeedForward,
     KeyValues,
@@ -18,7 +19,6 @@ from cxr_jax.models.transformer import (
     Size,
     TransformerDecoder,
     Vectors,
-    Weights,
 )
 
 Slots = Float[Array, "batch slots width"]
@@ -78,7 +78,7 @@ class DecoderLayer(nn.Module):
 
     def __call__(
         self, x: Vectors, condition: Condition, image: KeyValues, cache: Cache, t: Position
-    ) -> tuple[Vectors, Cache, Weights]:
+    ) -> tuple[Vectors, Cache, AttentionWeights]:
         normal = self.norms[0](x, condition)
         cache, text = self.text.update_cache(cache, normal, t)
         x += self.text(normal, text)[0]
@@ -141,7 +141,7 @@ class R2Gen(TransformerDecoder):
 
     def read(
         self, memory: list[KeyValues], state: PyTree, tokens: Tokens, t: Position
-    ) -> tuple[PyTree, Logits, Weights]:
+    ) -> tuple[PyTree, Logits, AttentionWeights]:
         def update(decoder: R2Gen, slots: Slots, word: Array, _: Position) -> tuple[Slots, Slots]:
             slots = decoder.relational_memory(slots, word)
             return slots, slots

@@ -25,7 +25,7 @@ Attributes = Float[Array, "batch attributes width"]
 
 
 def content_words(words: tuple[str, ...]) -> Bool[np.ndarray, " vocabulary"]:
-    """The words that can be attributes: no stop word, number, punctuation or special token."""
+    """Marks the words that can be attributes: all but stop words, numbers, marks and specials."""
     stop_words = set(_STOP_WORDS.split())
     return np.array([word[0].isalpha() and word not in stop_words for word in words])
 
@@ -33,7 +33,7 @@ def content_words(words: tuple[str, ...]) -> Bool[np.ndarray, " vocabulary"]:
 def ranking_loss(
     scores: WordScores, tokens: Tokens, content: Bool[Array | np.ndarray, " vocabulary"]
 ) -> Float[Array, " batch"]:
-    """The mean hinge loss over all pairs of a content word in the text and one that is not."""
+    """Returns the mean hinge loss over pairs of a content word in the text and one not in it."""
     rows = jnp.arange(len(tokens))[:, None]
     counts = jnp.zeros(scores.shape).at[rows, tokens].add(1)
     present = jnp.asarray(content)[tokens] / counts[rows, tokens]  # a repeated word counts once
@@ -75,7 +75,10 @@ class SemanticAttention(Recurrent):
     def prefill(self, features: Features, max_len: int) -> tuple[Memory, State]:
         content = content_words(self.words)
         if not content.any():
-            raise InputError("att_rk needs attributes, but the vocabulary has only stop words")
+            raise InputError(
+                "The vocabulary has only stop words, so att_rk has no attributes. "
+                "Train on more reports, or choose another system"
+            )
         vector = self.drop(features.vector)
         scores = self.ranker(vector)
         count = min(self.attributes, int(content.sum()))

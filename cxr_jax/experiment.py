@@ -20,12 +20,10 @@ from cxr_jax.data.study import Study
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.decoding.generator import Generator
 from cxr_jax.decoding.program import program
-from cxr_jax.decoding.search.rules import Rules
-from cxr_jax.decoding.search.strategies import Beam, Greedy
+from cxr_jax.decoding.search import Rules
 from cxr_jax.decoding.writers.careful import Careful
 from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
-from cxr_jax.decoding.writers.likeliest import Likeliest
-from cxr_jax.decoding.writers.writer import Writer
+from cxr_jax.decoding.writers.writer import Likeliest, Writer
 from cxr_jax.encoders.encoder import Encoder, make_encoder
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.scorer import Scorer
@@ -259,10 +257,10 @@ class Experiment(Setup):
     @functools.cached_property
     def generator(self) -> Generator:
         decode = self.config.decode
-        beam = Beam(decode.beam_size, decode.length_penalty)
         return self.generator_class(
             model=self.captioner,
-            search=beam if decode.beam_size > 1 else Greedy(),
+            beam_size=decode.beam_size,
+            length_penalty=decode.length_penalty,
             rules=Rules(
                 max_length=self.tokenizer.max_tokens,
                 min_length=decode.min_length,

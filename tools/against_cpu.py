@@ -10,7 +10,7 @@ import numpy as np
 
 from cxr_jax.base import devices
 from cxr_jax.config import load_config, override
-from cxr_jax.decoding.steps import start
+from cxr_jax.decoding.generator import start
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import Experiment, pick

@@ -1,1 +1,1 @@
-"""Flax modules: image encoders, the captioner and its decoders."""
+"""The networks that read an encoder's features: the classifier and the decoders."""

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+Vectors = Float[Array, "batch length width"]
 Keys = Float[Array, "batch regions width"]
 Query = Float[Array, "batch width"]
 RegionScores = Float[Array, "batch regions"]

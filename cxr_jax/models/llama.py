@@ -22,8 +22,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from cxr_jax.base.products import einsum, matmul
+from cxr_jax.models.attention import Vectors
 
-Vectors = Float[Array, "batch length width"]
 Heads = Float[Array, "batch length _heads dim"]
 Visible = Bool[Array, "batch _length"]
 Attend = Callable[[Heads, Heads, Heads], tuple[Heads, PyTree]]

@@ -1,4 +1,4 @@
-"""The LSTM and the GRU, and the base classes of the recurrent baselines.
+"""The LSTM and the GRU, and the base class of the recurrent baselines.
 
 A baseline is written once, as layers over a run of tokens. Teacher forcing reads the whole text and
 a search reads one token, so only the recurrence itself is ever inside a loop.
@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
-from cxr_jax.base.settings import FROM_1, setting
-from cxr_jax.models.attention import AdditiveAttention, Keys, weighted_sum
+from cxr_jax.models.attention import Keys
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
 Hidden = Float[Array, "... width"]
 Gates = Float[Array, "... gates"]
-Vectors = Float[Array, "batch time width"]
 Flags = Bool[Array, "batch time"]
 
 
@@ -137,43 +135,3 @@ class AttentionMemory(NamedTuple):
     keys: Keys
     values: Float[Array, "batch regions dim"]
     mask: Bool[Array, "batch regions"]
-
-
-class Attending(Recurrent):
-    """A decoder of one layer, which reads a word and what its previous output attends to."""
-
-    LAYER: ClassVar[type[LSTM]] = LSTM
-
-    region_width: int = setting(256, "Regions are projected to this width", FROM_1)
-    attention_width: int = setting(256, "The hidden width of additive attention", FROM_1)
-
-    def setup(self) -> None:
-        super().setup()
-        self.layer = self.LAYER(self.width)
-        self.value = nn.Dense(self.region_width)
-        self.attention = AdditiveAttention(self.attention_width, fast=self.fast)
-        self.context = nn.Dense(self.LAYER.GATES * self.width, use_bias=False)
-
-    def sources(
-        self, values: Float[Array, "batch regions dim"], mask: Bool[Array, "batch regions"]
-    ) -> AttentionMemory:
-        return AttentionMemory(self.attention.keys(values), values, mask)
-
-    def gate_context(
-        self, context: Float[Array, "batch dim"], state: State
-    ) -> Float[Array, "batch dim"]:
-        """Returns as much of the context as the layer is to see."""
-        return context
-
-    def attend(
-        self, sources: AttentionMemory, state: State, words: Vectors
-    ) -> tuple[State, Float[Array, "batch time context"], Float[Array, "batch time regions"]]:
-        """Returns the state, the context and the attention at each word."""
-
-        def step(decoder: Attending, state: State, gates: Gates, t: Position) -> PyTree:
-            weights = decoder.attention(sources.keys, state.output, sources.mask)
-            context = decoder.gate_context(weighted_sum(sources.values, weights), state)
-            state = decoder.layer.advance(state, gates + decoder.context(context))
-            return state, (state, context, weights)
-
-        return self.scan(step, state, self.layer.gates(words))

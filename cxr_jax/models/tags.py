@@ -3,17 +3,15 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from cxr_jax.models.decoder import Features
 
 
-def tag_loss(
-    logits: Float[Array, "batch tags"], truth: Float[Array, "batch tags"]
-) -> Float[Array, " batch"]:
-    import optax  # slow to import, and prediction does not need it
-
-    return optax.sigmoid_binary_cross_entropy(logits.astype(jnp.float32), truth).mean(-1)
+def binary_cross_entropy(logits: Float[Array, "batch n"], truth: Shaped[Array, "batch n"]) -> Array:
+    """Returns the loss of each logit. Optax has it too, but is slow to import for a prediction."""
+    logits = logits.astype(jnp.float32)
+    return -(truth * nn.log_sigmoid(logits) + (1.0 - truth) * nn.log_sigmoid(-logits))
 
 
 class TagEmbeddings(nn.Module):
@@ -30,4 +28,4 @@ class TagEmbeddings(nn.Module):
         table = self.param("embedding", nn.initializers.normal(1.0), (self.num_tags, self.width))
         # Only the tags train the classifier, so that a score stays the probability of its tag.
         scores = jax.lax.stop_gradient(nn.sigmoid(logits))
-        return scores[..., None] * table, tag_loss(logits, features.findings)
+        return scores[..., None] * table, binary_cross_entropy(logits, features.findings).mean(-1)

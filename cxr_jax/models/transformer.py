@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, PyTree
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.products import Dense
 from cxr_jax.base.settings import FROM_1, setting
+from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Decoder, Features, Logits, Losses, Position, Step, Token, Tokens
 
-Vectors = Float[Array, "batch length width"]
 Heads = Float[Array, "batch heads _length dim"]
 AttentionWeights = Float[Array, "batch queries keys"]
 Cache = tuple[Heads, Heads]  # one layer's keys and values, with room for the longest text

@@ -13,10 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from cxr_jax.base import devices
-from cxr_jax.decoding.generator import Generator
-from cxr_jax.decoding.search.rules import repeat
-from cxr_jax.decoding.search.sampling import greedy, sample
-from cxr_jax.decoding.steps import start
+from cxr_jax.decoding.generator import Generator, start
+from cxr_jax.decoding.search import greedy, repeat, sample
 from cxr_jax.models.backbone import Variables
 from cxr_jax.text.vocabulary import PAD
 from cxr_jax.training.batches import Batch

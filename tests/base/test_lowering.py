@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from cxr_jax.base import devices
-from cxr_jax.decoding.search.strategies import Beam, Greedy
 from cxr_jax.encoders.families import families
 from cxr_jax.experiment import pick
 from cxr_jax.models.decoders import systems
@@ -63,7 +62,7 @@ def test_a_system_trains_and_searches(system):
     """Greedy search is sampling's loop, with another choice of the word."""
     experiment, batch, variables, frozen = prepare(system, **GUIDED_SAMPLES)
     lower_training(experiment, batch, variables, frozen)
-    generator = dataclasses.replace(experiment.generator, search=Beam(2), guidance=0.0)
+    generator = dataclasses.replace(experiment.generator, beam_size=2, guidance=0.0)
     generator.generate(variables | frozen, batch.images, generator.options)
     experiment.writers["benchmark"].sample(variables | frozen, batch.images, batch.findings)
 
@@ -85,7 +84,7 @@ def test_the_other_ways_to_train_and_decode(system, settings):
     lower_training(experiment, reinforced, variables, frozen)
 
     generator, inputs = experiment.generator, (variables | frozen, batch.images, batch.findings)
-    assert generator.search == Greedy() and generator.guidance
+    assert generator.beam_size == 1 and generator.guidance
     generator.likeliest(*inputs)
     generator.attention(*inputs, [["a"]] * len(batch.index))
     experiment.writers["benchmark"].emphasize(*inputs[:2])

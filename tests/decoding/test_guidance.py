@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from decoder_kit import FINDINGS, small_decoder
 
-from cxr_jax.decoding.steps import contrast, start
+from cxr_jax.decoding.generator import contrast, start
 from cxr_jax.encoders.families.vgg import Small
 from cxr_jax.encoders.images import Images
 from cxr_jax.models.captioner import Captioner

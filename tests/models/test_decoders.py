@@ -11,9 +11,7 @@ import pytest
 from decoder_kit import REGIONS, TOKENS, WORDS, random_features, small_decoder, start
 
 from cxr_jax.base.devices import cast
-from cxr_jax.decoding.search.beam import beam_search
-from cxr_jax.decoding.search.rules import Rules
-from cxr_jax.decoding.search.sampling import greedy
+from cxr_jax.decoding.search import Rules, beam_search, greedy
 from cxr_jax.models.decoders import systems
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_expit, softmax
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.models.decoders.semantic_attention import content_words, ranking_loss
+from cxr_jax.models.decoders.captioning import content_words, ranking_loss
 from cxr_jax.text.vocabulary import BOS, EOS, PAD, SPECIALS
 
 SYSTEMS = ("bilstm", "lrcn", "soft_att", "att_rk", "hierarchical", "cnn_rnn2", "tienet", "vsgru")

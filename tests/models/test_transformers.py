@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.devices import cast
 from cxr_jax.base.errors import InputError
-from cxr_jax.models import gpt2
+from cxr_jax.models.decoders import cdgpt2 as gpt2
 from cxr_jax.models.decoders import get_system
 from cxr_jax.models.transformer import Size, blank_caches
 from cxr_jax.text.vocabulary import BOS, EOS

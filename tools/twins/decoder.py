@@ -9,7 +9,7 @@ from flax.traverse_util import flatten_dict
 from torch import Tensor
 from torch.nn import functional as F
 
-from cxr_jax.decoding.search.rules import NEVER
+from cxr_jax.decoding.search import NEVER
 from cxr_jax.text.vocabulary import BOS, EOS, PAD, UNK
 from tools.twins.form import Form
 

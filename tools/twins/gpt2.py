@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cxr_jax.decoding.search.rules import NEVER
-from cxr_jax.models.gpt2 import EPSILON
+from cxr_jax.decoding.search import NEVER
+from cxr_jax.models.decoders.cdgpt2 import EPSILON
 from tools.twins.decoder import State, Step, Twin, Weights, cross_entropy, dense, describe
 
 HEAD_WIDTH = 64

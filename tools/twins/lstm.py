@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cxr_jax.decoding.search.rules import NEVER
-from cxr_jax.models.rational_scores import EXPONENT_LIMIT
+from cxr_jax.decoding.search import NEVER
+from cxr_jax.models.attention import EXPONENT_LIMIT
 from tools.twins.decoder import State, Step, Twin, Weights, cross_entropy, dense, describe
 
 

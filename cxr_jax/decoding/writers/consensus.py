@@ -12,10 +12,9 @@ from jaxtyping import Array, Float, Int
 
 from cxr_jax.base import devices
 from cxr_jax.base.cores import one_ahead
-from cxr_jax.decoding.generator import Generator, Output
+from cxr_jax.decoding.generator import Generator, Output, start_each
 from cxr_jax.decoding.program import program
-from cxr_jax.decoding.search.sampling import greedy_each, sample
-from cxr_jax.decoding.steps import start_each
+from cxr_jax.decoding.search import greedy_each, sample
 from cxr_jax.decoding.writers.drafts import Drafts, Placed, fluent_sentences, has_detail
 from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.decoding.writers.stock import Spare, Stock, plain_sentences
@@ -42,6 +41,8 @@ class ConsensusOptions:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Consensus:
+    """Samples reports on the devices, and has `Drafts` choose among them."""
+
     uses_decoder: ClassVar[bool] = True
 
     generator: Generator
@@ -77,7 +78,7 @@ class Consensus:
         gains = [np.asarray(each.gain) if each else nothing for each in classified]
         outputs: list[list[Output]] = [[] for _ in classified]
         for row, (samples, spare) in enumerate(itertools.islice(studies, len(images))):
-            texts = list(map(generator.words, samples))
+            texts = [generator.output(each).words for each in samples]
             drafts = Drafts(
                 texts, spare, generator.rules.max_length, options.candidates, self.headed
             )
@@ -101,7 +102,7 @@ class Consensus:
             return [stock] * len(images)
 
         def first(name: str, rows: Int[np.ndarray, "strengths max_length"]) -> list[Placed]:
-            sentences = fluent_sentences(map(self.generator.words, rows))
+            sentences = fluent_sentences(self.generator.output(row).words for row in rows)
             sentences = (each for each in sentences if not has_detail(each[0], names))
             return [s for s in sentences if name in asserted(" ".join(s[0]), names)][:1]
 

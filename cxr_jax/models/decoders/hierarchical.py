@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from cxr_jax.base.settings import FROM_0, FROM_1, setting
-from cxr_jax.models.attention import AdditiveAttention, masked_softmax
+from cxr_jax.models.attention import AdditiveAttention, Vectors, masked_softmax
 from cxr_jax.models.decoder import Features, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.recurrent import (
@@ -19,8 +19,8 @@ from cxr_jax.models.recurrent import (
     Recurrent,
     State,
     Unrolled,
-    Vectors,
 )
+from cxr_jax.models.tags import binary_cross_entropy
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
 # These stacks of LSTMs learn slowly, and the default schedule leaves them half-trained.
@@ -73,9 +73,7 @@ class SentencePlanner(Recurrent):
         assert read.outputs is not None
         length = (tokens != PAD).sum(-1)
         is_last = jnp.arange(tokens.shape[1]) == length[:, None] - 1
-        import optax  # slow to import, and prediction does not need it
-
-        errors = optax.sigmoid_binary_cross_entropy(read.outputs, is_last)
+        errors = binary_cross_entropy(read.outputs, is_last)
         # The words' cross-entropy already counts each decision once, through EOS.
         total = (self.stop_weight - 1) * errors.sum(-1, where=self.starts(tokens))
         return {"stop": total / jnp.maximum(length, 1)}

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from cxr_jax.base.settings import FROM_0, setting
+from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
@@ -16,7 +17,6 @@ from cxr_jax.models.transformer import (
     SinusoidEmbedding,
     Size,
     TransformerDecoder,
-    Vectors,
     split_key_values,
 )
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from cxr_jax.base.settings import FROM_1, setting
+from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
 from cxr_jax.models.transformer import (
@@ -18,7 +19,6 @@ from cxr_jax.models.transformer import (
     SinusoidEmbedding,
     Size,
     TransformerDecoder,
-    Vectors,
 )
 
 Slots = Float[Array, "batch slots width"]

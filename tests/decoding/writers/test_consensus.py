@@ -17,9 +17,8 @@ from safetensors.numpy import load_file, save_file
 
 from cxr_jax.cli import main
 from cxr_jax.decoding.generator import Generator, Output
-from cxr_jax.decoding.writers.agreement import Agreement
 from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
-from cxr_jax.decoding.writers.drafts import Drafts, fluent_sentences, has_detail
+from cxr_jax.decoding.writers.drafts import Agreement, Drafts, fluent_sentences, has_detail
 from cxr_jax.decoding.writers.stock import plain_sentences
 from cxr_jax.decoding.writers.writer import decoded
 from cxr_jax.encoders.images import Images
@@ -234,7 +233,9 @@ def test_the_writer_of_both_sections_keeps_a_heading_whose_sentence_it_drops():
         def sample(self, variables, images, probabilities):
             return [[sample] * 2] * len(images)
 
-    generator = mock.Mock(Generator, words=str.split, finding_names=())
+    generator = mock.Mock(
+        Generator, output=lambda text: Output(text=text, words=text.split()), finding_names=()
+    )
     generator.protocol, generator.rules = get_protocol("r2gen"), mock.Mock(max_length=59)
     generator.nothing.return_value = np.zeros((1, 0))
     options = mock.Mock(ConsensusOptions, edits=8, candidates=8, emphasis=1, batch_size=1)

@@ -1,4 +1,4 @@
-"""Semantic attention (You et al., 2016), with attributes from a ranking model: ATT-RK."""
+"""The two baselines from image captioning that read only the image vector: att_rk and lrcn."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.settings import FROM_1, setting
+from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Losses, Tokens
 from cxr_jax.models.decoders import register
-from cxr_jax.models.recurrent import LSTM, Recurrent, State, Unrolled, Vectors
+from cxr_jax.models.recurrent import LSTM, Gates, Recurrent, State, Unrolled
 
 _STOP_WORDS = """
     a about again also an and any are as at be been being both but by can could for from has have if
@@ -61,7 +62,10 @@ class Memory(NamedTuple):
 
 @register("att_rk", settings={"model.width": 512}, reduced={"model.width": 256})
 class SemanticAttention(Recurrent):
-    """The image starts the LSTM, whose input and output each attend to the predicted attributes."""
+    """Semantic attention (You et al., 2016), with attributes from a ranking model.
+
+    The image starts the LSTM, whose input and output each attend to the predicted attributes.
+    """
 
     attributes: int = setting(10, "How many attribute words are attended to", FROM_1)
 
@@ -96,3 +100,22 @@ class SemanticAttention(Recurrent):
     def losses(self, features: Features, tokens: Tokens, memory: Memory, read: Unrolled) -> Losses:
         scores = memory.scores.astype(jnp.float32)
         return {"ranking": ranking_loss(scores, tokens, content_words(self.words))}
+
+
+@register("lrcn", settings={"model.width": 1000}, reduced={"model.width": 256})
+class LRCN(Recurrent):
+    """LRCN (Donahue et al., 2015): one LSTM reads the words, and another that and the image."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.language, self.fusion = LSTM(self.width), LSTM(self.width)
+        self.image = nn.Dense(LSTM.GATES * self.width, use_bias=False)
+
+    def prefill(self, features: Features, max_len: int) -> tuple[Gates, tuple[State, State]]:
+        blank = self.language.blank(len(features.vector))
+        return self.image(self.drop(features.vector)), (blank, blank)
+
+    def read(self, memory: Gates, state: tuple[State, State], tokens: Tokens) -> Unrolled:
+        language = self.language(state[0], self.language.gates(self.drop(self.embed(tokens))))
+        fusion = self.fusion(state[1], self.fusion.gates(language.output) + memory[:, None])
+        return Unrolled((language.last(), fusion.last()), self.readout(self.drop(fusion.output)))

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 from jaxtyping import TypeCheckError
 
-from cxr_jax.decoding.search import sampling
-from cxr_jax.decoding.search.beam import beam_search
-from cxr_jax.decoding.search.rules import Rules, repeat
-from cxr_jax.decoding.search.sampling import greedy, inverse_cdf, sample
+from cxr_jax.decoding import search as searches
+from cxr_jax.decoding.search import Rules, beam_search, greedy, inverse_cdf, repeat, sample
 from cxr_jax.text.vocabulary import BOS, EOS, PAD, UNK
 
 A, B, C = 4, 5, 6
@@ -80,12 +78,12 @@ def test_leaving_out_ended_samples_changes_none_and_saves_steps(monkeypatch):
             logits = chain({BOS: {A: 1}, A: {A: 0.4, B: 0.3, EOS: 0.3}, B: {A: 1}})(state, token, t)
             return state * 0.9, logits[1].at[:, B].add(state)
 
-        monkeypatch.setattr(sampling, "takes_fast_paths", lambda: halves)
+        monkeypatch.setattr(searches, "takes_fast_paths", lambda: halves)
         stepped, states = [], jnp.linspace(-1, 1, 2 * 20).reshape(20, 2)
         tokens = sample(step, states, Rules(max_length=18), jax.random.split(KEYS[0]))
         return np.asarray(tokens), len(stepped)
 
-    monkeypatch.setattr(sampling, "FEWEST_ROWS", 4)
+    monkeypatch.setattr(searches, "FEWEST_ROWS", 4)
     (tokens, steps), (expected, all_steps) = write(True), write(False)
     np.testing.assert_array_equal(tokens, expected)
     assert len(np.unique((tokens != PAD).sum(-1))) > 5

@@ -1,0 +1,238 @@
+"""Beam search, greedy decoding and sampling. They know a step function, and not a model.
+
+Each text that they return is words, then EOS and padding if it ended in time.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+
+from cxr_jax.base.devices import takes_fast_paths
+from cxr_jax.text.vocabulary import BOS, EOS, PAD, UNK
+
+# (state, the last token of each row, its position) -> (state, logits of the next token)
+StepFunction = Callable[[PyTree, Int[Array, " batch"], Int[Array, ""]], tuple[PyTree, Array]]
+Written = Int[Array, "batch count max_length"]
+
+NEVER = -1e9  # a log-probability; finite, so that sums and differences stay numbers
+FEWEST_ROWS = 16  # that sampling goes on with, since fewer would take as long
+HALVINGS = 3  # of those rows. Each compiles the model's step once more
+GROUP = 32  # words of the vocabulary
+
+
+def repeat(state: PyTree, count: int) -> PyTree:
+    """Returns the state with a new first axis, of beams or samples."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), state)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rules:
+    """Limits what a search may write next, whatever the model prefers."""
+
+    max_length: int  # words, without EOS
+    min_length: int = 1
+    no_repeat_ngram: int = 0  # no run of this many tokens occurs twice; 0 allows all
+
+    @jax.named_scope("rules")
+    def apply(
+        self,
+        log_probs: Float[Array, "rows vocabulary"],
+        tokens: Int[Array, "rows max_length"],
+        t: Int[Array, ""],
+    ) -> Float[Array, "rows vocabulary"]:
+        """Strikes out what may not follow the first `t` tokens."""
+        ids = np.arange(log_probs.shape[-1])
+        forbidden = np.isin(ids, (PAD, BOS, UNK)) | (ids == EOS) & (t < self.min_length)
+        log_probs = jnp.minimum(log_probs, jnp.where(forbidden, NEVER, jnp.inf))
+        if not 0 < self.no_repeat_ngram <= self.max_length:
+            return log_probs
+        repeats = jnp.broadcast_to(jnp.arange(self.max_length) < t, tokens.shape)
+        for back in range(1, self.no_repeat_ngram):
+            earlier = jnp.pad(tokens, ((0, 0), (back, 0)), constant_values=-1)[:, :-back]
+            repeats &= earlier == tokens[:, t - back, None]
+        rows = jnp.arange(len(tokens))[:, None]
+        return log_probs.at[rows, jnp.where(repeats, tokens, PAD)].set(NEVER)
+
+
+class _Beams(NamedTuple):
+    t: Int[Array, ""]
+    state: PyTree  # each leaf is [beams, batch, ...]
+    tokens: Int[Array, "beams batch max_length"]
+    last: Int[Array, "beams batch"]
+    log_prob: Float[Array, "beams batch"]
+    best_tokens: Int[Array, "batch max_length"]  # of the texts that have ended
+    best_score: Float[Array, " batch"]
+
+
+def beam_search(
+    step: StepFunction, state: PyTree, rules: Rules, beam_size: int, length_penalty: float = 1.0
+) -> Int[Array, "batch max_length"]:
+    """Returns the text with the best `log-probability / length ** length_penalty` that it finds.
+
+    A beam that writes EOS gives up its place for that step, so one beam is greedy decoding. A text
+    that reaches `max_length` ends there. `step` is mapped over the beams, so whatever it closes
+    over, such as image features, is never tiled or reordered.
+    """
+    batch = len(jax.tree.leaves(state)[0])
+    studies = jnp.arange(batch)
+
+    def by_study(x: Array) -> Array:
+        return x.reshape(beam_size, batch, -1).swapaxes(0, 1).reshape(batch, -1)
+
+    def can_improve(beams: _Beams) -> Bool[Array, ""]:
+        ceiling = beams.log_prob.max(0) / rules.max_length**length_penalty
+        alive = beams.log_prob.max(0) > NEVER / 2
+        return (beams.t < rules.max_length) & (alive & (ceiling > beams.best_score)).any()
+
+    def extend(beams: _Beams) -> _Beams:
+        t = beams.t
+        state, logits = jax.vmap(step, (0, 0, None))(beams.state, beams.last, t)
+        with jax.named_scope("beam_selection"):
+            logits = logits.astype(jnp.float32).reshape(beam_size * batch, -1)
+            allowed = rules.apply(logits, beams.tokens.reshape(beam_size * batch, -1), t)
+            # Only a beam's few best words can go on, so only they are normalised and ranked.
+            best, words = jax.lax.top_k(allowed, min(beam_size, logits.shape[1]))
+            totals = best + (beams.log_prob.ravel() - jax.nn.logsumexp(logits, 1))[:, None]
+            log_prob, index = jax.lax.top_k(by_study(totals), beam_size)
+            log_prob, parent = log_prob.T, index.T // words.shape[1]
+            last = by_study(words)[studies, index.T]
+            state, tokens = jax.tree.map(lambda x: x[parent, studies], (state, beams.tokens))
+            tokens = tokens.at[:, :, t].set(last)
+
+            ended = (last == EOS) | (t + 1 == rules.max_length)
+            possible = log_prob > NEVER / 2
+            scores = jnp.where(ended & possible, log_prob / (t + 1.0) ** length_penalty, NEVER)
+            better = scores.max(0) > beams.best_score
+            return _Beams(
+                t=t + 1,
+                state=state,
+                tokens=tokens,
+                last=last,
+                log_prob=jnp.where(ended, NEVER, log_prob),
+                best_tokens=jnp.where(
+                    better[:, None], tokens[scores.argmax(0), studies], beams.best_tokens
+                ),
+                best_score=jnp.maximum(scores.max(0), beams.best_score),
+            )
+
+    start = _Beams(
+        t=jnp.array(0),
+        state=repeat(state, beam_size),
+        tokens=jnp.full((beam_size, batch, rules.max_length), PAD),
+        last=jnp.full((beam_size, batch), BOS, jnp.int32),
+        log_prob=jnp.full((beam_size, batch), NEVER).at[0].set(0),  # or all beams would be alike
+        best_tokens=jnp.full((batch, rules.max_length), PAD),
+        best_score=jnp.full(batch, NEVER),
+    )
+    return jax.lax.while_loop(can_improve, extend, start).best_tokens
+
+
+class _Texts(NamedTuple):
+    state: PyTree  # each leaf is [count, batch, ...]
+    tokens: Int[Array, "count batch max_length"]
+    last: Int[Array, "count batch"]
+    number: Int[Array, "count batch"]  # within its study, since those that have ended are left out
+
+    def unfinished(self) -> Bool[Array, "count batch"]:
+        return (self.last != EOS) & (self.last != PAD)
+
+
+def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch max_length"]:
+    return greedy_each(step, repeat(state, 1), rules)[:, 0]
+
+
+def greedy_each(step: StepFunction, states: PyTree, rules: Rules) -> Written:
+    """Writes the greedy text from each of `states`, whose leaves are [count, batch, ...]."""
+    return _write(step, states, rules, lambda logits, t, number: logits.argmax(-1))
+
+
+def sample(
+    step: StepFunction,
+    states: PyTree,
+    rules: Rules,
+    keys: Key[Array, " batch"],
+    temperature: float = 1.0,
+) -> Written:
+    """Samples a text from each of `states`, whose leaves are [count, batch, ...].
+
+    A study has a key of its own, so its samples do not depend on its row or its device.
+    """
+    count, batch = jax.tree.leaves(states)[0].shape[:2]
+
+    def draw(logits: Array, t: Array, number: Array) -> Array:
+        uniform = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, t), (count,)))
+        weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
+        return inverse_cdf(weights, uniform(keys)[jnp.arange(batch), number].ravel())
+
+    return _write(step, states, rules, draw)
+
+
+def _write(
+    step: StepFunction, states: PyTree, rules: Rules, choose: Callable[..., Int[Array, " rows"]]
+) -> Written:
+    """Writes texts with the words that `choose(logits, t, number)` picks."""
+    count, batch = jax.tree.leaves(states)[0].shape[:2]
+
+    def extend(t: Array, texts: _Texts) -> _Texts:
+        rows = texts.last.size
+        state, logits = jax.vmap(step, (0, 0, None))(texts.state, texts.last, t)
+        logits = logits.reshape(rows, -1).astype(jnp.float32)
+        logits = rules.apply(logits, texts.tokens.reshape(rows, -1), t)
+        last = choose(logits, t, texts.number).reshape(-1, batch)
+        last = jnp.where(texts.unfinished(), last, PAD)
+        return _Texts(state, texts.tokens.at[..., t].set(last), last, texts.number)
+
+    def finish(t: Array, texts: _Texts, halvings: int) -> _Texts:
+        """Extends the texts. Once half of each study's have ended, a CPU leaves those out."""
+        half = len(texts.last) // 2
+        kept = half if halvings and half * batch >= FEWEST_ROWS else 0
+        t, texts = jax.lax.while_loop(
+            lambda loop: (loop[0] < rules.max_length) & (loop[1].unfinished().sum(0).max() > kept),
+            lambda loop: (loop[0] + 1, extend(*loop)),
+            (t, texts),
+        )
+        if not kept:
+            return texts
+        # Every study keeps its column, since a model knows a study by its place in the batch.
+        rows = jnp.argsort(~texts.unfinished(), axis=0)[:kept], jnp.arange(batch)
+        rest = finish(t, jax.tree.map(lambda x: x[rows], texts), halvings - 1)
+        return jax.tree.map(lambda x, own: x.at[rows].set(own), texts, rest)
+
+    start = _Texts(
+        state=states,
+        tokens=jnp.full((count, batch, rules.max_length), PAD),
+        last=jnp.full((count, batch), BOS, jnp.int32),
+        number=jnp.tile(jnp.arange(count)[:, None], batch),
+    )
+    return finish(jnp.array(0), start, HALVINGS if takes_fast_paths() else 0).tokens.swapaxes(0, 1)
+
+
+def inverse_cdf(
+    weights: Float[Array, "rows n"], uniform: Float[Array, " rows"]
+) -> Int[Array, " rows"]:
+    """Draws a word with one random number, where `jax.random.categorical` takes one a word.
+
+    It finds a group of words and then one of them, since a running sum over all is slow.
+    """
+    rows = jnp.arange(len(weights))
+    groups = jnp.pad(weights, ((0, 0), (0, -weights.shape[1] % GROUP)))
+    groups = groups.reshape(len(weights), -1, GROUP)
+    sums = groups.sum(-1)
+    group, remainder = _search_cumulative(sums, uniform * sums.sum(-1))
+    return group * GROUP + _search_cumulative(groups[rows, group], remainder)[0]
+
+
+def _search_cumulative(
+    weights: Float[Array, "rows choices"], target: Float[Array, " rows"]
+) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
+    """Returns where the running sum passes the target, and what is left of the target there."""
+    cumulative = weights.cumsum(-1)
+    passed = (cumulative > target[:, None]) & (weights > 0)
+    # Only rounding leaves a row without a choice.
+    index = jnp.where(passed.any(-1), passed.argmax(-1), weights.argmax(-1))
+    return index, target - (cumulative - weights)[jnp.arange(len(index)), index]

@@ -8,7 +8,6 @@ from typing import Self
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets import custom_context
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import MAX_VIEWS, Study
 from cxr_jax.data.tables.cells import or_blank
@@ -17,21 +16,19 @@ from cxr_jax.data.xray.files import table_path
 from cxr_jax.data.xray.source import Source
 from cxr_jax.text.sections import indication_cell, one_section
 
-
-def _of_prior(*things: str) -> tuple[str, ...]:
-    priors = "prior", "previous", "prev", "comparison", "prior study", "previous study"
-    return tuple(f"{prior} {thing}" for thing in things for prior in priors)
-
-
-_OF_TRAINING = custom_context.COLUMNS
+INDICATION = (
+    *("indications", "clinical_indication", "section_indication", "clinical_information"),
+    *("reason", "reason_for_exam", "reason_for_examination", "reason_for_study"),
+)
+HISTORY = ("clinical_history", "section_clinical_history", "section_history")
+_PRIORS = ("prior", "previous", "comparison")
+_IMAGES = ("image", "images", "image path", "path", "frontal")
 # The other headings that these columns of a table of studies go by.
 COLUMNS = {
-    "indication": (*_OF_TRAINING["indication"], *_OF_TRAINING["history"], "context"),
-    "prior_images": _of_prior(
-        *("image", "images", "image path", "image file", "path", "file", "frontal", "frontal image")
-    ),
-    "prior_lateral": _of_prior("lateral", "lateral image"),
-    "prior_report": _of_prior("report", "report text", "text", "findings", "impression"),
+    "indication": (*INDICATION, *HISTORY, "history", "context"),
+    "prior_images": [f"{prior} {image}" for image in _IMAGES for prior in _PRIORS],
+    "prior_lateral": [f"{prior} lateral" for prior in _PRIORS],
+    "prior_report": [f"{prior} {text}" for text in ("report", "findings") for prior in _PRIORS],
 }
 
 
@@ -115,15 +112,13 @@ def prior_rows(studies: Sequence[Study]) -> list[int | None]:
 
 
 def warn_of_unknown_order(studies: Sequence[Study]) -> None:
-    """Warns of what keeps studies from having a prior."""
+    """Warns of studies that cannot be placed among their patient's others."""
     visits = Counter(patient_key(study.patient) for study in studies)
-    causes = Counter(
-        study.unordered or "their source has no dates"
-        for study in studies
-        if not study.order and visits[patient_key(study.patient)] > 1
-    )
-    for cause, count in causes.items():
-        warn(f"{count:,} studies have no known order, so none has a prior or is one: {cause}")
+    if count := sum(not s.order and visits[patient_key(s.patient)] > 1 for s in studies):
+        warn(
+            f"{count:,} studies have no known order, so none has a prior or is one. Give each a "
+            "study_date such as 2024-01-31, since 3/4/2024 does not show which is the month."
+        )
 
 
 def _precedes(one: Study, other: Study) -> bool:

@@ -57,7 +57,6 @@ class Study:
     split: str | None = None  # one of SPLITS, where the source has an official split
     indication: str = ""  # why it was asked for, which was known before the images were read
     order: Order = ()
-    unordered: str = ""  # why it has no order, if its source can say
     # To break results down by, where the source has them.
     view: str = ""
     sex: str = ""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import read_json, write_json
-from cxr_jax.data.datasets.custom import layout
+from cxr_jax.data.datasets.custom.studies import layout
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import UNNAMED
 from cxr_jax.pipeline.part import Part
@@ -65,7 +65,7 @@ def identities(*parts: Part) -> list[Identity]:
 def source_kind(dataset: str, source: str | None) -> str:
     """Returns the kind of a run's own data, since ChestX-ray14 and CheXpert arrive as `custom`."""
     if dataset == "custom" and source and Path(source).exists():
-        return layout(Path(source))[0]
+        return layout(Path(source))
     return dataset
 
 

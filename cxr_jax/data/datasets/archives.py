@@ -5,14 +5,13 @@ import gzip
 import http.client
 import itertools
 import shutil
-import ssl
 import tarfile
 import time
 import urllib.error
 import urllib.request
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
 from typing import IO
@@ -29,11 +28,9 @@ MAX_EXPANSION = 200  # images barely compress and reports do about 20-fold; bomb
 _SUFFIXES = (".tgz", ".tar.gz", ".tar", ".zip")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
-Member = tuple[str, int, IO[bytes]]  # name, size, content
 TIMEOUT_SECONDS = 60
 WAITS = (1.0, 2.0, 4.0, 8.0)  # seconds before each new try; one that gets further starts them anew
-_DROPS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_PASSING = (408, 429, *range(500, 600))  # the HTTP errors after which another try may succeed
 
 
 class DamagedArchiveError(InputError):
@@ -67,9 +64,8 @@ def unpack(archive: Path) -> Path:
 
 def first_member(archive: Path) -> str:
     """Returns the name of an archive's first file, or "" if the archive is damaged."""
-    read_members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
-    with contextlib.suppress(*_DAMAGE), archive.open("rb") as file:
-        return next((name for name, _, _ in read_members(file)), "")
+    with contextlib.suppress(*_DAMAGE), contextlib.closing(_members(archive)) as members:
+        return next((name for name, _, _ in members), "")
     return ""
 
 
@@ -85,63 +81,45 @@ def opened(path: Path) -> Path:
 
 def _extract(archive: Path, folder: Path) -> None:
     folder.mkdir()
-    size = archive.stat().st_size
-    allowance = MAX_EXPANSION * size + 2**26
-    read_members = _zip_members if archive.suffix.lower() == ".zip" else _tar_members
-    with (
-        archive.open("rb") as file,
-        console.progress(
-            None, f"unpacking {archive.name}", total=size, unit="B", unit_scale=True
-        ) as bar,
-    ):
-        for count, (name, length, content) in enumerate(read_members(file), 1):
-            path = PureWindowsPath(name)  # knows both slashes, and drives
-            if path.anchor or ".." in path.parts or not path.parts:
-                raise InputError(
-                    f"{archive}: {name!r} would be written outside the folder. Do not use it."
-                )
-            allowance -= length
-            if allowance < 0 or count > MAX_FILES:
-                raise InputError(
-                    f"{archive}: it unpacks to over {MAX_EXPANSION} times its size or over "
-                    f"{MAX_FILES:,} files. If that is right, unpack it yourself."
-                )
-            target = folder.joinpath(*path.parts)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as output:
-                shutil.copyfileobj(content, output)
-            bar.update(file.tell() - bar.n)
-        bar.update(size - bar.n)
+    allowance = MAX_EXPANSION * archive.stat().st_size + 2**26
+    members = console.progress(_members(archive), f"unpacking {archive.name}", unit=" files")
+    for count, (name, size, content) in enumerate(members, 1):
+        path = PureWindowsPath(name)  # knows both slashes, and drives
+        if path.anchor or ".." in path.parts or not path.parts:
+            raise InputError(f"{archive}: {name!r} would land outside its folder. Do not use it.")
+        allowance -= size
+        if allowance < 0 or count > MAX_FILES:
+            raise InputError(
+                f"{archive}: it unpacks to over {MAX_EXPANSION} times its size or over "
+                f"{MAX_FILES:,} files. If that is right, unpack it yourself."
+            )
+        target = folder.joinpath(*path.parts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with content, target.open("wb") as output:
+            shutil.copyfileobj(content, output)
 
 
-def _tar_members(file: IO[bytes]) -> Iterator[Member]:
-    with tarfile.open(fileobj=file) as tar:
+def _members(path: Path) -> Generator[tuple[str, int, IO[bytes]]]:
+    """Yields the name, the size and the content of each file in an archive."""
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            try:
+                files = (info for info in archive.infolist() if not info.is_dir())
+                yield from ((info.filename, info.file_size, archive.open(info)) for info in files)
+            except RuntimeError as error:  # encrypted, or an unknown compression
+                raise InputError(f"{path}: {error}. Unpack it yourself.") from error
+        return
+    with tarfile.open(path) as tar:
         for member in tar:
             if member.isfile() and (content := tar.extractfile(member)):
                 yield member.name, member.size, content
             elif not member.isdir():
-                raise InputError(
-                    f"{file.name}: {member.name!r} is a link or a device, not a file. If you trust "
-                    "the archive, unpack it yourself."
-                )
+                raise InputError(f"{path}: {member.name!r} is a link. Unpack it yourself.")
         # tarfile takes a cut between files for the end. The true end is padded with zeros,
         # and reading it makes gzip verify its checksum.
         padding = tar.fileobj.read(2**24)
         if not padding or any(padding):
             raise tarfile.ReadError("no end marker")
-
-
-def _zip_members(file: IO[bytes]) -> Iterator[Member]:
-    with zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            if member.is_dir():
-                continue
-            try:
-                content = archive.open(member)
-            except RuntimeError as error:  # encrypted, or an unknown compression
-                raise InputError(f"{file.name}: {error}. Unpack it yourself.") from error
-            with content:
-                yield member.filename, member.file_size, content
 
 
 def download_and_unpack(url: str) -> Path:
@@ -161,9 +139,9 @@ def download_and_unpack(url: str) -> Path:
                 problem = "the download is not a whole archive"
             except (OSError, ValueError, http.client.HTTPException) as error:
                 problem = f"the download failed ({error})"
-                if not _may_pass(error):
+                if isinstance(error, urllib.error.HTTPError) and error.code not in _PASSING:
                     raise InputError(f"{url}: {problem}") from error
-            if (size := _size(partial)) > furthest:
+            if partial.exists() and (size := partial.stat().st_size) > furthest:
                 furthest, waits = size, iter(WAITS)
             if (wait := next(waits, None)) is None:
                 raise InputError(f"{url}: {problem}")
@@ -171,22 +149,10 @@ def download_and_unpack(url: str) -> Path:
             time.sleep(wait)
 
 
-def _may_pass(error: Exception) -> bool:
-    """Returns whether another try may succeed, as it will not on a full disk."""
-    if isinstance(error, urllib.error.HTTPError):
-        return error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING
-    return isinstance(error, (*_DROPS, ssl.SSLError))
-
-
-def _size(partial: Path) -> int:
-    return partial.stat().st_size if partial.exists() else 0
-
-
 def _fetch(url: str, partial: Path) -> None:
-    start = _size(partial)
-    headers = {"User-Agent": f"cxr-jax/{__version__}"}
-    if start:
-        headers["Range"] = f"bytes={start}-"
+    """Downloads the rest of a file, or all of it if the server cannot skip what is there."""
+    start = partial.stat().st_size if partial.exists() else 0
+    headers = {"User-Agent": f"cxr-jax/{__version__}", "Range": f"bytes={start}-"}
     try:
         request = urllib.request.Request(url, headers=headers)
         response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)

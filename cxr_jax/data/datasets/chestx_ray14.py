@@ -8,11 +8,10 @@ from pathlib import Path
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.archives import first_member, is_archive, opened, unpack
-from cxr_jax.data.datasets.custom_rows import ALIASES
-from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Record, Source
+from cxr_jax.data.datasets.archives import first_member, opened, unpack
+from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Listed, Source
 from cxr_jax.data.splits import patient_key
-from cxr_jax.data.study import Box
+from cxr_jax.data.study import Box, Study
 from cxr_jax.data.tables.formats import naming, read_text
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.data.xray.files import walk
@@ -27,38 +26,38 @@ LABELS = (
 FINDINGS = tuple(label.lower() for label in LABELS)
 SIDE = 1024  # pixels: the boxes are drawn at this size, whatever size the files are
 _ARCHIVE = re.compile(r"images_\d+\.(tar\.gz|tgz|tar|zip)")
+_SEX = {"Patient Sex": ["Patient Gender"]}
 _BOX_COLUMNS = ("Bbox [x", "y", "w", "h]")
 
 
 def find_table(path: Path) -> Path | None:
-    """Returns the table of labels, if `path` is that, its folder or one of the twelve archives."""
-    if path.is_dir() or _ARCHIVE.fullmatch(path.name):
-        return max((path if path.is_dir() else path.parent).glob(TABLE), default=None)
-    return path if path.match(TABLE) else None
+    """Returns the table of labels, if `path` is that, holds it, or is an archive beside it."""
+    if path.match(TABLE):
+        return path
+    folders = [path.parent] if _ARCHIVE.fullmatch(path.name) else [path, opened(path)]
+    return max((table for folder in folders for table in folder.glob(TABLE)), default=None)
 
 
-def read_benchmark(where: Source) -> Iterator[Record]:
+def read_benchmark(where: Source) -> Iterator[Listed]:
     """Lists the studies with NIH's own 14 labels, unless others are asked for."""
-    if not (table := find_table(where.path) or find_table(opened(where.path))):
+    if not (table := find_table(where.path)):
         raise InputError(f"{where.path}: there is no {TABLE} here. Name ChestX-ray14's folder.")
-    records = list(read(table, where, where.finding_names or FINDINGS))
-    if not any(record.split for record in records):
+    listed = list(read(table, where, where.finding_names or FINDINGS))
+    if not any(study.split for study in listed if isinstance(study, Study)):
         warn(
             f"{table.parent}: test_list.txt is missing, or does not divide the images that are "
             "here. The split is therefore not the official one, nor its scores the benchmark's."
         )
-    return iter(records)
+    return iter(listed)
 
 
-def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Record]:
+def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Listed]:
     """Lists the table's rows. Images may be absent, since the collection comes in twelve parts."""
     files = _find_images(where.image_folder if where.images else table.parent)
     # Among NIH's own 14 labels a mass is no nodule, though it counts for the group of that name.
     means = is_same if set(asked) == set(FINDINGS) else counts_for
     if not (names := [name for name in asked if any(means(name, x) for x in LABELS)]):
-        raise InputError(
-            f"{table}: it labels none of {', '.join(asked)}. Choose from {', '.join(FINDINGS)}."
-        )
+        raise InputError(f"{table}: it labels only {', '.join(FINDINGS)}. Ask for one of those.")
     boxes, splits = _read_boxes(table.parent, names, means), _read_splits(table.parent, files)
 
     @functools.cache  # so that 112,120 studies share a few hundred dicts
@@ -66,25 +65,27 @@ def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Record]:
         return {name: any(means(name, x) for x in cell.split("|")) for name in names}
 
     seen = set()
-    columns = ("image", "finding labels", "patient"), ("view", "sex", "age")
-    for line, row in iter_table(table, *columns, aliases=ALIASES, ids=("patient",)):
-        stem = _stem(row["image"])
-        if stem in seen or not (row["patient"] and row["finding labels"]):
+    needed = "Image Index", "Finding Labels", "Patient ID"
+    others = "View Position", "Patient Sex", "Patient Age"
+    for line, row in iter_table(table, needed, others, _SEX, ids=["Patient ID"]):
+        if (stem := _stem(row["Image Index"])) in seen or not all(row[name] for name in needed):
             fault = "repeats an image" if stem in seen else "has no patient or no labels"
             raise InputError(f"{table}, line {line}: the row {fault}. Download the table again.")
         seen.add(stem)
-        file = files.get(stem)
-        yield Record(
+        if stem not in files:
+            yield "its image is not in the folder"
+            continue
+        yield Study(
             id=stem,
-            patient=sys.intern(f"nih-{patient_key(row['patient'])}"),
-            images={file: row.get("view", "")} if file else {},
+            patient=sys.intern(f"nih-{patient_key(row['Patient ID'])}"),
+            images=(files[stem],),
+            positions=(row.get("View Position", ""),),
             report="",
-            labels=labels(row["finding labels"]),
-            boxes={file: boxes[stem]} if file and stem in boxes else None,
+            labels=labels(row["Finding Labels"]),
+            boxes=boxes.get(stem, {}),
             split=splits.get(stem),
-            sex=row.get("sex", ""),
-            age=sys.intern(row.get("age", "")),
-            problem=None if file else "its image is not in the folder",
+            sex=row.get("Patient Sex", ""),
+            age=sys.intern(row.get("Patient Age", "")),
         )
 
 
@@ -94,17 +95,12 @@ def _stem(name: str) -> str:
 
 def _find_images(folder: Path) -> dict[str, Path]:
     """Returns the images by id. An archive is unpacked unless its images lie in the folder."""
-
-    def images(files: Sequence[Path]) -> dict[str, Path]:
-        return {_stem(f.name): f for f in files if f.suffix.lower() in IMAGE_SUFFIXES}
-
-    loose = list(walk(folder))
-    found = images(loose)
-    for file in loose:
-        packed = _ARCHIVE.fullmatch(file.name) and is_archive(file)
-        if packed and _stem(first_member(file)) not in found:
-            found |= images(list(walk(unpack(file))))
-    return found
+    files = list(walk(folder))
+    loose = {_stem(file.name) for file in files}
+    for archive in [file for file in files if _ARCHIVE.fullmatch(file.name)]:
+        if _stem(first_member(archive)) not in loose:
+            files += walk(unpack(archive))
+    return {_stem(file.name): file for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
 
 
 def _read_boxes(
@@ -142,7 +138,7 @@ def _read_splits(folder: Path, files: Mapping[str, Path]) -> dict[str, str]:
 DATASET = Dataset(
     name="chestx_ray14",
     licence="Open, with credit to the NIH Clinical Center and Wang et al., 2017",
-    records=read_benchmark,
+    list_studies=read_benchmark,
     finding_names=FINDINGS,
     needs_reports=False,
 )

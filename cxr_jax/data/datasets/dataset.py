@@ -1,4 +1,4 @@
-"""Defines a dataset, and turns the records that its reader lists into usable studies."""
+"""Defines a dataset, and keeps the usable studies of those that its reader lists."""
 
 import dataclasses
 import sys
@@ -10,6 +10,7 @@ from typing import Any
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.study import Box, Collection, Order, Study, choose_views, view_position
+from cxr_jax.data.study import choose_views
 from cxr_jax.findings.names import GROUPS, parse_findings
 from cxr_jax.text.headings import split_headed
 from cxr_jax.text.protocols import Protocol, get_protocol
@@ -17,25 +18,9 @@ from cxr_jax.text.sections import SECTIONS
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".dcm", ".dicom")
 
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Record:
-    """A study as its source lists it, usable or not."""
-
-    id: str
-    patient: str
-    no_patient: str = ""  # see Study
-    images: Mapping[Path, str]  # file -> view position, or ""
-    report: str | None  # None where the report's file is missing
-    labels: Mapping[str, bool] | None = None
-    boxes: Mapping[Path, Mapping[str, tuple[Box, ...]]] | None = None  # of each image, by finding
-    split: str | None = None
-    indication: str = ""
-    order: Order = ()
-    unordered: str = ""  # what to say if it has no order
-    sex: str = ""
-    age: str = ""
-    problem: str | None = None  # why it is unusable, where only its source can tell
+# A study as its source lists it, with any number of views that may not be there. Where only the
+# source can tell that it is unusable, the reason stands in its place.
+Listed = Study | str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,10 +60,10 @@ class Source:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """A reader of records, with all that the rest of the package needs to know of its data."""
+    """A reader of studies, with all that the rest of the package needs to know of its data."""
 
     name: str
-    records: Callable[[Source], Iterable[Record]]
+    list_studies: Callable[[Source], Iterable[Listed]]
     finding_names: tuple[str, ...] = GROUPS
     licence: str = "Not known. Ask whoever trained this model"
     synthetic: bool = False
@@ -98,63 +83,53 @@ class Dataset:
             raise InputError(
                 f"There is no section {source.section!r}. Choose from {', '.join(SECTIONS)}."
             )
-        return _collect(self.records(source), source.source or self.name, self.needs_reports)
-
-
-def _collect(records: Iterable[Record], source: str, need_reports: bool) -> Collection:
-    """Keeps the usable records as studies, and counts the others by their reason."""
-    studies, dropped, missing = [], Counter[str](), []
-    for record in records:
-        if record.problem:
-            dropped[record.problem] += 1
-        elif record.report is None:
-            dropped["report file missing"] += 1
-        elif not _has_text(record.report) and (need_reports or record.labels is None):
-            dropped["no text in the chosen section"] += 1
-        elif not (_has_text(record.report) or record.labels):
-            dropped["no report and no known label"] += 1
-        elif not record.images:
-            dropped["no image listed"] += 1
-        else:
-            present = {path: view for path, view in record.images.items() if path.is_file()}
-            missing += [str(path) for path in record.images if path not in present]
-            if present:
-                studies.append(_study(record, record.report, present))
+        studies, dropped, missing = [], Counter[str](), list[Path]()
+        for listed in self.list_studies(source):
+            if isinstance(listed, str):
+                dropped[listed] += 1
+            elif not _has_text(listed.report) and (self.needs_reports or listed.labels is None):
+                dropped["no text in the chosen section"] += 1
+            elif not (_has_text(listed.report) or listed.labels):
+                dropped["no report and no known label"] += 1
             else:
-                dropped["image files missing"] += 1
-    example = f"{len(missing):,} listed image files are missing, such as {[*missing, ''][0]}."
-    if not studies:
-        reasons = [f"{reason}: {count:,}" for reason, count in dropped.items()] or ["it is empty"]
-        advice = f" {example} Check the paths, and --config.data.images." if missing else ""
-        raise InputError(f"{source}: there is no usable study ({'; '.join(reasons)}).{advice}")
-    if missing:
-        warn(example)
-    return Collection(studies=sorted(studies, key=lambda study: study.id), dropped=dropped)
+                views = present_views(listed)
+                missing += [path for path in listed.images if path not in views]
+                if views:
+                    studies.append(_usable(listed, views))
+                else:
+                    dropped["image files missing" if listed.images else "no image listed"] += 1
+        lack = f"{len(missing):,} listed image files are missing, such as {[*missing, ''][0]}."
+        if not studies:
+            reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+            raise InputError(
+                f"{source.source}: there is no usable study ({reasons or 'it is empty'})."
+                + (f" {lack} Check the paths, and --config.data.images." if missing else "")
+            )
+        if missing:
+            warn(lack)
+        return Collection(studies=sorted(studies, key=lambda study: study.id), dropped=dropped)
+
+
+def present_views(listed: Study) -> dict[Path, str]:
+    """Returns the position of each of a listed study's files that exists."""
+    views = zip(listed.images, listed.positions, strict=True)
+    return {path: view_position(view) for path, view in views if path.is_file()}
 
 
 def _has_text(report: str) -> bool:
     return any(map(str.isalpha, report))
 
 
-def _study(record: Record, report: str, images: Mapping[Path, str]) -> Study:
-    chosen = choose_views({path: view_position(view) for path, view in images.items()})
-    positions = tuple(view_position(images[path]) for path in chosen)
-    return Study(
-        id=record.id,
-        patient=record.patient,
-        no_patient=record.no_patient,
+def _usable(listed: Study, views: Mapping[Path, str]) -> Study:
+    chosen = choose_views(views)
+    positions = tuple(views[path] for path in chosen)
+    return dataclasses.replace(
+        listed,
         images=chosen,
         positions=positions,
-        report=report if _has_text(report) else "",
-        labels=record.labels,
-        boxes=(record.boxes or {}).get(chosen[0], {}),
-        split=record.split,
-        indication=_indication(record.indication, report),
-        order=record.order,
-        unordered="" if record.order else record.unordered,
         view=sys.intern("+".join(sorted(set(positions) - {""}))),
-        sex=record.sex,
-        age=record.age,
+        report=listed.report if _has_text(listed.report) else "",
+        indication=_indication(listed.indication, listed.report),
     )
 
 

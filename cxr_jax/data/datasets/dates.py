@@ -2,11 +2,9 @@
 
 import contextlib
 import datetime
-import functools
 import re
 from collections.abc import Sequence
 
-from cxr_jax.base.errors import InputError
 from cxr_jax.data.study import Order
 
 _CLOCK = re.compile(
@@ -21,17 +19,18 @@ _ONE_WAY = ("%Y %m %d", "%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %
 _PLACEHOLDER = datetime.date(1901, 1, 1).toordinal()  # anonymisers write days up to this one
 
 
-def read_dates(dates: Sequence[str], times: Sequence[str]) -> list[Order]:
-    """Reads a column of dates and one of times, which may be blank. What is no date gives ().
+def read_dates(cells: Sequence[tuple[str, str]]) -> list[Order]:
+    """Reads each row's date and time, which may be blank. What is no date gives ().
 
-    It raises InputError if the column as a whole does not say which of 3/4/2024 is the month.
+    So does every row, if the column as a whole does not say which of 3/4/2024 is the month.
     """
-    parts = [_day_and_time(cell) for cell in dates]
+    parts = [_day_and_time(date) for date, _ in cells]
     days = _days({day for day, _ in parts})
     orders: list[Order] = []
-    for (day, own), cell in zip(parts, times, strict=True):
+    for (day, own), (_, cell) in zip(parts, cells, strict=True):
         time = own or _time(cell)  # midnight is what a spreadsheet adds to a date
-        orders.append(() if days[day] <= _PLACEHOLDER else (days[day], time)[: 1 + bool(time)])
+        is_known = days.get(day, 0) > _PLACEHOLDER
+        orders.append((days[day], time)[: 1 + bool(time)] if is_known else ())
     return orders
 
 
@@ -57,7 +56,7 @@ def _time(cell: str) -> float:
 
 
 def _days(texts: set[str]) -> dict[str, int]:
-    """Returns the ordinal of each day, or 0 for a text that is no day."""
+    """Returns the ordinal of each day, or nothing if the column can be read in two ways."""
     open_ = sorted(filter(_EITHER_WAY.fullmatch, texts))
     days = {text: _day(text, *_ONE_WAY) for text in texts.difference(open_)}
 
@@ -67,20 +66,17 @@ def _days(texts: set[str]) -> dict[str, int]:
     day_first, month_first = read("%d %m %Y", "%d %m %y"), read("%m %d %Y", "%m %d %y")
     dates = [one or other for one, other in zip(day_first, month_first, strict=True)]
     if not any(dates):
-        return days | dict.fromkeys(open_, 0)
-    # A spreadsheet converts the dates that fit its own country, the wrong way round, and no others.
-    if any(days.values()):
-        raise InputError("it mixes ways of writing dates")
+        return days
     fitting = {way for way in (day_first, month_first) if way.count(0) == dates.count(0)}
-    if len(fitting) != 1:
-        raise InputError("its dates do not show whether the day or the month comes first")
+    # A spreadsheet converts the dates that fit its own country, the wrong way round, and no others.
+    if any(days.values()) or len(fitting) != 1:
+        return {}
     [way], year_first = fitting, read("%y %m %d")
     if all(year_first) and max(year_first) - min(year_first) < max(way) - min(way):
-        raise InputError("its dates do not show whether the year comes first or last")
-    return days | dict(zip(open_, way, strict=True))
+        return {}
+    return dict(zip(open_, way, strict=True))
 
 
-@functools.lru_cache(maxsize=2**16)
 def _day(text: str, *formats: str) -> int:
     for each in formats:
         with contextlib.suppress(ValueError):

@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import download_and_unpack, is_archive, unpack
-from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Record, Source
+from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Source
+from cxr_jax.data.study import Study
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.data.xray.files import walk
@@ -58,7 +59,7 @@ class _Report(NamedTuple):
     images: list[str]
 
 
-def download(where: Source) -> Iterator[Record]:
+def download(where: Source) -> Iterator[Study]:
     """Lists the studies of Open-i's archives, which it downloads into the cache."""
     base = (os.environ.get(MIRROR_VARIABLE) or OPEN_I).rstrip("/")
     try:
@@ -71,7 +72,7 @@ def download(where: Source) -> Iterator[Record]:
     return _read_files([file for folder in folders for file in walk(folder)], folders[0], where)
 
 
-def read(where: Source) -> Iterator[Record]:
+def read(where: Source) -> Iterator[Study]:
     """Lists the studies of a folder, an archive or an annotation file."""
     if not where.source:
         return download(where)
@@ -87,7 +88,7 @@ def read(where: Source) -> Iterator[Record]:
     return _read_files(files, folder, where)
 
 
-def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[Record]:
+def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[Study]:
     def named(pattern: str) -> list[Path]:
         return [path for path in files if re.fullmatch(pattern, path.name, re.IGNORECASE)]
 
@@ -98,14 +99,14 @@ def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[
     ]
     if xml_files := named(r"(CXR)?\d+\.xml"):
         reports = map(_open_i_report, {path.name: path for path in xml_files}.values())
-        return _records(reports, files, projections, folder, where)
+        return _studies(reports, files, projections, folder, where)
     if tables := named(r"indiana_reports\.csv(\.gz)?"):
         if not projections:
             raise InputError(
                 f"{folder}: indiana_projections.csv, which lists the images, is missing or empty. "
                 "Put it beside indiana_reports.csv."
             )
-        return _records(_kaggle_reports(tables[0], projections), files, projections, folder, where)
+        return _studies(_kaggle_reports(tables[0], projections), files, projections, folder, where)
     if annotations := named(r".*annotation.*\.json"):
         return r2gen.read(annotations[0], where.section)
     raise InputError(
@@ -114,13 +115,13 @@ def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[
     )
 
 
-def _records(
+def _studies(
     reports: Iterable[_Report],
     files: Sequence[Path],
     projections: Sequence[dict[str, str]],
     folder: Path,
     where: Source,
-) -> Iterator[Record]:
+) -> Iterator[Study]:
     images = {_key(path.name): path for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
     if not images:
         raise InputError(f"{folder}: it has reports but no images. Add {ARCHIVES[1]}.")
@@ -132,10 +133,11 @@ def _records(
         seen.add(report.id)
         # Open-i lists an image without its suffix.
         listed = {_key(name): (folder / name).with_suffix(".png") for name in report.images}
-        yield Record(
+        yield Study(
             id=report.id,
             patient=report.id,
-            images={images.get(key, path): views.get(key, "") for key, path in listed.items()},
+            images=tuple(images.get(key, path) for key, path in listed.items()),
+            positions=tuple(views.get(key, "") for key in listed),
             report=section_text(report.findings, report.impression, where.section),
             labels=mesh_labels(report.mesh, names),
             indication=report.indication,
@@ -194,7 +196,7 @@ def _is_open_i_archive(path: Path) -> bool:
 DATASET = Dataset(
     name="iu_xray",
     licence="CC BY-NC-ND 4.0 (Demner-Fushman et al., 2016; Open-i)",
-    records=read,
+    list_studies=read,
     protocol_limits={"report": {"min_count": 3}},
     resplit_under=("paper",),  # the paper drew its own splits
 )

@@ -13,10 +13,10 @@ from cxr_jax.base import console
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
-from cxr_jax.data.datasets.dataset import Dataset, Record, Source
+from cxr_jax.data.datasets.dataset import Dataset, Listed, Source
 from cxr_jax.data.datasets.dates import read_dates
 from cxr_jax.data.splits import split_name
-from cxr_jax.data.study import Order
+from cxr_jax.data.study import Order, Study
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.findings.names import OBSERVATIONS
 from cxr_jax.text.sections import indication_in, parse_sections, section_text
@@ -27,7 +27,7 @@ _IDS = ("study_id", "subject_id")
 Listing = dict[tuple[str, str], tuple[str, list[str]]]  # patient, study -> split, image names
 
 
-def read(where: Source) -> Iterator[Record]:
+def read(where: Source) -> Iterator[Listed]:
     """Lists the studies of a folder, an archive or an annotation file."""
     source, section = where.path, where.section
     if source.suffix.lower() == ".json":
@@ -46,12 +46,11 @@ def read(where: Source) -> Iterator[Record]:
     )
 
 
-def _read_official(split_table: Path, section: str) -> Iterator[Record]:
+def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
     root = split_table.parent
     listing = _read_listing(split_table)
     reports = _find_reports(root, listing)
     views, orders = _read_metadata(root)
-    unordered = f"{root}: its metadata gives no StudyDate such as 21800506"
     if views and (lacking := sum(n not in views for _, names in listing.values() for n in names)):
         console.warn(f"{root}: {lacking:,} images are not in the metadata, so have no known view")
     for patient, study in console.progress(listing, "reading reports", unit=" studies"):
@@ -59,18 +58,18 @@ def _read_official(split_table: Path, section: str) -> Iterator[Record]:
         place = _place(patient, study)
         try:
             text = (reports / f"{place}.txt").read_text(encoding="utf-8-sig", errors="replace")
-            report, indication = section_text(*parse_sections(text), section), indication_in(text)
         except FileNotFoundError:
-            report, indication = None, ""
-        yield Record(
+            yield "report file missing"
+            continue
+        yield Study(
             id=f"s{study}",
             patient=sys.intern(f"p{patient}"),
-            images={root / f"{place}/{name}.jpg": views.get(name, "") for name in images},
-            report=report,
+            images=tuple(root / f"{place}/{name}.jpg" for name in images),
+            positions=tuple(views.get(name, "") for name in images),
+            report=section_text(*parse_sections(text), section),
             split=split,
-            indication=indication,
+            indication=indication_in(text),
             order=min(filter(None, map(orders.get, images)), default=()),  # ids say nothing of it
-            unordered=unordered,
         )
 
 
@@ -121,23 +120,18 @@ def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
             f"{root}: mimic-cxr-2.0.0-metadata.csv.gz is missing, so views are chosen by file name"
         )
         return {}, {}
-    views, dates, times = {}, {}, {}
+    views, dates = {}, {}
     for _, row in iter_table(table, ("dicom_id", "ViewPosition"), ("StudyDate", "StudyTime")):
         name = sys.intern(row["dicom_id"])
         views[name] = sys.intern(row["ViewPosition"])
-        dates[name], times[name] = sys.intern(row.get("StudyDate", "")), row.get("StudyTime", "")
-    try:
-        return views, dict(
-            zip(views, read_dates([*dates.values()], [*times.values()]), strict=True)
-        )
-    except InputError:  # saved again by a spreadsheet. Only a run with priors needs to hear of it
-        return views, {}
+        dates[name] = sys.intern(row.get("StudyDate", "")), row.get("StudyTime", "")
+    return views, dict(zip(dates, read_dates(list(dates.values())), strict=True))
 
 
 DATASET = Dataset(
     name="mimic_cxr",
     licence="Credentialed: PhysioNet's data use agreement",
-    records=read,
+    list_studies=read,
     finding_names=OBSERVATIONS,
     equalized=True,
     protocol_limits={

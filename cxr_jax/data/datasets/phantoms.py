@@ -12,7 +12,8 @@ from PIL import Image
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, cache_dir, fingerprint
-from cxr_jax.data.datasets.dataset import Dataset, Record, Source
+from cxr_jax.data.datasets.dataset import Dataset, Source
+from cxr_jax.data.study import Study
 from cxr_jax.findings.names import GROUPS
 
 SIZE = 64
@@ -35,18 +36,6 @@ class Phantom:
 
 def phantom_id(index: int) -> str:
     return f"phantom-{index:05d}"
-
-
-def draw_visits(first: int, count: int) -> Iterator[Phantom]:
-    """Draws one patient's studies in order. Each later report says what has changed.
-
-    Every visit's findings are drawn afresh, so no image says anything of the visit before it.
-    """
-    sides = np.random.default_rng([first, 1]).choice(list(SIDES), size=2).tolist()
-    before = None
-    for index in range(first, first + count):
-        before = draw_phantom(index, sides, before)
-        yield before
 
 
 def draw_phantom(index: int, sides: Sequence[str] = (), before: Phantom | None = None) -> Phantom:
@@ -121,7 +110,7 @@ def _soft(depth: Shape) -> Shape:
     return np.clip(0.5 + depth * SIZE, 0, 1)
 
 
-def read(where: Source) -> Iterator[Record]:
+def read(where: Source) -> Iterator[Study]:
     """Draws and lists the phantoms."""
     count = where.phantoms
     if not 0 < count <= MAX_PHANTOMS:
@@ -135,10 +124,11 @@ def read(where: Source) -> Iterator[Record]:
         if not path.exists():
             with atomic(path) as partial:
                 Image.fromarray(pixels).save(partial, "PNG")
-        yield Record(
+        yield Study(
             id=name,
             patient=phantom_id(index - visit),
-            images={path: "PA"},
+            images=(path,),
+            positions=("PA",),
             report=phantom.report,
             labels=phantom.labels,
             order=(visit,),
@@ -146,11 +136,15 @@ def read(where: Source) -> Iterator[Record]:
 
 
 def _draw(count: int, visits: int) -> Iterator[Phantom]:
-    if visits == 1:
-        yield from map(draw_phantom, range(count))
-    else:
-        for first in range(0, count, visits):
-            yield from draw_visits(first, min(visits, count - first))
+    """Draws each patient's visits afresh, so that no image says anything of the one before it."""
+    for first in range(0, count, visits):
+        sides = np.random.default_rng([first, 1]).choice(list(SIDES), size=2).tolist()
+        before = None
+        for index in range(first, min(first + visits, count)):
+            before = draw_phantom(index, sides if visits > 1 else (), before)
+            yield before
 
 
-DATASET = Dataset(name="phantoms", records=read, licence="Apache-2.0, as the code", synthetic=True)
+DATASET = Dataset(
+    name="phantoms", list_studies=read, licence="Apache-2.0, as the code", synthetic=True
+)

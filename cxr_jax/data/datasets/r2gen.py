@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets.dataset import Record
 from cxr_jax.data.splits import read_split_file, study_id
+from cxr_jax.data.study import Study
 
 
-def read(annotation: Path, section: str) -> Iterator[Record]:
+def read(annotation: Path, section: str) -> Iterator[Study]:
     """Lists the studies of an annotation file, with its split."""
     if section != "findings":
         raise InputError(
@@ -16,7 +16,7 @@ def read(annotation: Path, section: str) -> Iterator[Record]:
             "own layout, or --config.data.section=findings."
         )
     folder = annotation.parent / "images"
-    records: dict[str, Record] = {}
+    studies: dict[str, Study] = {}
     for split, entries in read_split_file(annotation).items():
         for entry in entries:
             name, report, paths = study_id(entry), entry.get("report"), entry.get("image_path")
@@ -25,15 +25,17 @@ def read(annotation: Path, section: str) -> Iterator[Record]:
                 raise InputError(
                     f'{annotation}: {entry["id"]} needs a "report" and an "image_path"'
                 )
-            earlier = records.get(name)  # MIMIC-CXR has an entry for each image of a study
+            earlier = studies.get(name)  # MIMIC-CXR has an entry for each image of a study
             if earlier and earlier.split != split:
                 raise InputError(f"{annotation}: {name} is in both {earlier.split} and {split}")
-            images = {folder / str(path): "" for path in paths}
-            records[name] = Record(
+            files = [*(earlier.images if earlier else ()), *(folder / str(path) for path in paths)]
+            images = tuple(dict.fromkeys(files))
+            studies[name] = Study(
                 id=name,
                 patient=f"p{entry['subject_id']}" if "subject_id" in entry else name,
-                images={**earlier.images, **images} if earlier else images,
+                images=images,
+                positions=("",) * len(images),
                 report=report.strip(),
                 split=split,
             )
-    return iter(records.values())
+    return iter(studies.values())

@@ -8,21 +8,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets import chestx_ray14, custom, iu_xray, mimic_cxr, phantoms
-from cxr_jax.data.datasets.archives import is_archive, unpack
+from cxr_jax.data.datasets import chestx_ray14, iu_xray, mimic_cxr, phantoms
+from cxr_jax.data.datasets.archives import opened
+from cxr_jax.data.datasets.custom import studies as custom
 from cxr_jax.data.datasets.dataset import Dataset, Source
 from cxr_jax.data.study import Collection, Study
 from cxr_jax.data.xray.files import walk
 from cxr_jax.findings.names import own_name
 
 DATASETS = {m.DATASET.name: m.DATASET for m in (iu_xray, mimic_cxr, chestx_ray14, custom, phantoms)}
-_SIGNS = (
-    (mimic_cxr.DATASET, re.compile(r"mimic-cxr-.*-split\.csv(\.gz)?")),
-    (
-        iu_xray.DATASET,
-        re.compile(r"nlmcxr_.*|indiana_.*\.csv(\.gz)?|(cxr)?\d+\.xml|.*annotation.*\.json"),
-    ),
-)
+_SIGNS = {  # the files that each of these is known by
+    "mimic_cxr": re.compile(r"mimic-cxr-.*-split\.csv(\.gz)?"),
+    "iu_xray": re.compile(r"nlmcxr_.*|indiana_.*\.csv(\.gz)?|(cxr)?\d+\.xml|.*annotation.*\.json"),
+}
 
 
 def get_dataset(name: str) -> Dataset:
@@ -37,13 +35,13 @@ class Found(NamedTuple):
 
     kind: str  # a dataset's name, chestx_ray14, chexpert, or labels for a table with no reports
     collection: Collection
-    has_reports: bool  # whether any study has one
-    equalized: bool = False  # whether its image files are histogram-equalised
+    equalized: bool  # whether its image files are histogram-equalised
 
 
 def read_any(where: Source, finding_names: Sequence[str]) -> Found:
     """Reads any source, with its labels and boxes for `finding_names`, under those names."""
-    kind, dataset = _recognise(where.path)
+    kind = _recognise(where.path)
+    dataset = DATASETS[kind if kind in _SIGNS else "custom"]
     names = {name: own_name(name) for name in finding_names}
     collection = dataset.read(dataclasses.replace(where, findings=",".join(names.values())))
 
@@ -59,22 +57,13 @@ def read_any(where: Source, finding_names: Sequence[str]) -> Found:
 
     if names:
         collection.studies[:] = map(as_asked, collection.studies)
-    has_reports = any(study.report for study in collection.studies)
-    if kind == "custom" and not has_reports:
+    if kind == "custom" and not any(study.report for study in collection.studies):
         kind = "labels"
-    return Found(kind, collection, has_reports, dataset.equalized)
+    return Found(kind, collection, dataset.equalized)
 
 
-def _recognise(path: Path) -> tuple[str, Dataset]:
-    kind, _ = custom.layout(path)
-    if kind in ("", "custom"):
-        files = [path] if kind else list(walk(unpack(path) if is_archive(path) else path))
-        for dataset, sign in _SIGNS:
-            if any(sign.fullmatch(file.name.lower()) for file in files):
-                return dataset.name, dataset
-    if not kind:
-        raise InputError(
-            f"{path}: this is not IU X-Ray, MIMIC-CXR, CheXpert or ChestX-ray14. If it has a "
-            "table, name that."
-        )
-    return kind, custom.DATASET
+def _recognise(path: Path) -> str:
+    if (kind := custom.layout(path)) != "custom":
+        return kind
+    names = [file.name.lower() for file in walk(opened(path))]  # a file's walk is itself
+    return next((name for name, sign in _SIGNS.items() if any(map(sign.fullmatch, names))), kind)

@@ -6,8 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.datasets import label_cells
-from cxr_jax.data.datasets.label_cells import Entry, is_flag, is_unknown, read_entries, read_flag
+from cxr_jax.data.datasets.custom import label_cells
+from cxr_jax.data.datasets.custom.label_cells import (
+    Entry,
+    is_flag,
+    is_unknown,
+    read_entries,
+    read_flag,
+)
 from cxr_jax.data.study import Box
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.formats import fold
@@ -29,7 +35,7 @@ _READER = re.compile(
     r"(id|name|no|number|email)?|(read|annotated|labell?ed|completed|created)by"
 )
 _BOX_CELL = re.compile(r"(.*?)(b|bounding)?box(es)?")
-_BOX_NUMBER = re.compile(rf"(.*?)(?:b?box\[?|roi|rect)?({'|'.join(label_cells.BOX_KEY)})\]?")
+_BOX_NUMBER = re.compile(rf"(?:b?box\[?|roi|rect)?({'|'.join(label_cells.BOX_KEY)})\]?")
 _NOTHING = ("no_finding", "normal", "none", "negative", "healthy", "no_abnormality")
 _COMMON = (*KNOWN, *map(own_name, OBSERVATIONS), "fibrosis", "hernia", *_NOTHING)
 
@@ -45,7 +51,7 @@ class LabelColumns:
         self.columns, self.asked = columns, tuple(asked)
         self.reader = next((h for h in columns if _READER.fullmatch(fold(h))), None)
         self._box_cells, self._box_numbers = _box_columns(columns, asked)
-        boxed = [*self._box_cells, *(h for own in self._box_numbers.values() for h in own.values())]
+        boxed = [*self._box_cells, *self._box_numbers.values()]
         filled = {
             heading: counts
             for heading, cells in columns.items()
@@ -69,8 +75,8 @@ class LabelColumns:
         answers = [
             h
             for h in (filled if self._lists else ())
-            if _ANSWER.fullmatch(fold(h)) or (h in flags and _MAY_ANSWER.fullmatch(fold(h)))
-            if not self._summarises_list(h)
+            if _ANSWER.fullmatch(fold(h))
+            or (h in flags and _MAY_ANSWER.fullmatch(fold(h)) and self._adds_to_list(h))
         ]
         self._answer = answers[0] if answers else ""
         # The columns of all findings, asked for or not, show whether a row was read at all.
@@ -122,7 +128,7 @@ class LabelColumns:
         for heading in self._unexplained if self._lists and not self._answer else ():
             said, named = self.columns[heading], self.columns[self._lists[0]]
             varies = len(set(named)) == 1 or any(len({said[r] for r in i}) > 1 for i in images)
-            if varies and len(set(zip(named, said, strict=True))) > len(set(named)):
+            if varies and self._adds_to_list(heading):
                 raise InputError(
                     f"the column {heading!r} may say whether the finding under "
                     f"{self._lists[0]!r} is present. If so, name it 'present'; if not, remove it."
@@ -136,7 +142,7 @@ class LabelColumns:
         said: dict[str, bool | None] = {}
         for label, (heading, cells) in self._statements(rows).items():
             flags = {read_flag(heading, cell) for cell in cells if cell}
-            if flags >= {True, False} and "" not in self._box_numbers:  # a row for each box
+            if flags >= {True, False} and not self._box_numbers:  # a row for each box
                 raise _contradiction(label)
             is_blank = not flags and not unread
             said[label] = True in flags or (False if False in flags or is_blank else None)
@@ -190,16 +196,13 @@ class LabelColumns:
         for heading, owner in self._box_cells.items():
             found = label_cells.read_boxes(self.columns[heading][row], in_order=bool(owner))
             drawn += [Entry(owner or entry.label, entry.box) for entry in found]
-        for owner, headings in self._box_numbers.items():
-            parts = {part: or_blank(self.columns[h][row]) for part, h in headings.items()}
-            if parts["left"] or parts["top"]:
-                drawn.append(Entry(owner, label_cells.box_of(parts)))
-        for entry, is_label in [(e, True) for e in drawn] + [
-            (e, False) for e in self._entries(row)
-        ]:
+        parts = {part: or_blank(self.columns[h][row]) for part, h in self._box_numbers.items()}
+        if parts.get("left") or parts.get("top"):
+            drawn.append(Entry("", label_cells.box_of(parts)))
+        for entry in [*drawn, *self._entries(row)]:
             if entry.box:
-                names = self._named(entry.label or self._subject(row))
-                yield from ((name, entry.box, is_label and bool(entry.label)) for name in names)
+                for name in self._named(entry.label or self._subject(row)):
+                    yield name, entry.box, bool(entry.label) and entry in drawn
 
     def _subject(self, row: int) -> str:
         """Returns the one finding that a row affirms, which its box must then show."""
@@ -219,12 +222,10 @@ class LabelColumns:
     def _named(self, label: str) -> list[str]:
         return _findings_in(label, self.asked)
 
-    def _summarises_list(self, heading: str) -> bool:
-        """Returns whether a column only repeats that a row is normal, as RSNA's `Target` does."""
+    def _adds_to_list(self, heading: str) -> bool:
+        """Returns whether a column says more than the list does, as RSNA's `Target` does not."""
         pairs = set(zip(self.columns[self._lists[0]], self.columns[heading], strict=True))
-        denied = [cell for cell, answer in pairs if _has_zero(heading, [answer])]
-        named = any(map(self._named, _labels_in(denied)))
-        return bool(denied) and not named and len(pairs) == len(dict(pairs))
+        return len(pairs) > len(dict(pairs))
 
     def _refuse_minus_one_for_no(self, filled: Mapping[str, Counter[str]]) -> None:
         """Refuses a -1 that may mean no. CheXpert's, which means uncertain, stands beside zeros."""
@@ -268,24 +269,16 @@ def _findings_in(label: str, names: tuple[str, ...]) -> list[str]:
     ]
 
 
-def _box_columns(
-    headings: Iterable[str], asked: Sequence[str]
-) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
-    """Finds the columns that hold whole boxes, and those that hold one number of a box.
-
-    Each has an owner: the finding that its heading names, or "" if the row names it.
-    """
-    whole: dict[str, str] = {}
-    numbers: dict[str, dict[str, str]] = {}
-    for heading in headings:
-        match = _BOX_CELL.fullmatch(fold(heading)) or _BOX_NUMBER.fullmatch(fold(heading))
-        if not match or (match[1] and not any(counts_for(name, match[1]) for name in asked)):
-            continue
-        if match.re is _BOX_CELL:
+def _box_columns(columns: Columns, asked: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the finding, or "", of each column of whole boxes, and the column of each number."""
+    whole, numbers = {}, {}
+    for heading in columns:
+        if match := _BOX_NUMBER.fullmatch(fold(heading)):
+            numbers[label_cells.BOX_KEY[match[1]]] = heading
+        match = _BOX_CELL.fullmatch(fold(heading))
+        if match and (not match[1] or any(counts_for(name, match[1]) for name in asked)):
             whole[heading] = match[1]
-        else:
-            numbers.setdefault(match[1], {})[label_cells.BOX_KEY[match[2]]] = heading
-    return whole, {owner: parts for owner, parts in numbers.items() if label_cells.is_box(parts)}
+    return whole, numbers if label_cells.is_box(numbers) else {}
 
 
 def _labels_in(cells: Iterable[str]) -> list[str]:

@@ -11,6 +11,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import MAX_VIEWS, Study
 from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.formats import naming
 from cxr_jax.data.tables.rows import MAX_CELL, Row
 from cxr_jax.data.xray.files import table_path
 from cxr_jax.data.xray.source import Source
@@ -41,10 +42,8 @@ class Context:
     prior_report: str = dataclasses.field(default="", repr=False)
 
     def __post_init__(self) -> None:
-        if len(self.prior_images) > MAX_VIEWS:
-            raise InputError(
-                f"the prior study has {len(self.prior_images)} images; give one or two"
-            )
+        if (count := len(self.prior_images)) > MAX_VIEWS:
+            raise InputError(f"the prior study has {count} images; give one or two")
         for name in "indication", "prior_report":
             if len(getattr(self, name)) > MAX_CELL:
                 raise InputError(f"{name} is over the limit of {MAX_CELL:,} characters")
@@ -56,9 +55,10 @@ class Context:
         return tuple(kind for kind in given if given[kind])
 
     def only(self, kinds: Collection[str]) -> Self:
-        indication = self.indication if "indication" in kinds else ""
+        """Returns a copy that has only these kinds."""
+        kept = self if "prior" in kinds else type(self)()
         return dataclasses.replace(
-            self if "prior" in kinds else type(self)(), indication=indication
+            kept, indication=self.indication if "indication" in kinds else ""
         )
 
     def texts(self, section: str) -> tuple[str, str]:
@@ -82,16 +82,12 @@ def context_of_rows(table: Path, id_: str, rows: Sequence[Row]) -> Context:
             raise InputError(f"its rows differ in {column}")
         return "".join(cells(column))
 
-    names = (
-        name.strip() for cell in cells("prior_images", "prior_lateral") for name in cell.split(";")
-    )
-    files = dict.fromkeys(table_path(table, name) for name in names if name)
-    try:
+    names = ";".join(cells("prior_images", "prior_lateral")).split(";")
+    files = dict.fromkeys(table_path(table, name.strip()) for name in names if name.strip())
+    with naming(f"{table}: study {id_[:60]}"):
         return Context(
             indication=text("indication"), prior_images=(*files,), prior_report=text("prior_report")
         )
-    except InputError as error:
-        raise InputError(f"{table}: study {id_[:60]}: {error}") from error
 
 
 def prior_rows(studies: Sequence[Study]) -> list[int | None]:

@@ -73,10 +73,8 @@ def split_fold(studies: Sequence[Study], folds: int, fold: int, seed: int) -> Pa
             f"{folds} folds need at least {2 * folds} patients, not {len(patients)}. "
             "Lower data.folds."
         )
-    tested = set(patients[fold::folds])
-    others = [study for study in studies if patient_key(study.patient) not in tested]
+    others, test = _divide(studies, patients[fold::folds])
     train, val = _hold_out(others, VALIDATION_SHARE, seed)
-    test = [study for study in studies if patient_key(study.patient) in tested]
     return {"train": train, "val": val, "test": test}
 
 
@@ -152,10 +150,13 @@ def _shuffled_patients(studies: Sequence[Study], seed: int) -> list[str]:
 
 def _hold_out(studies: Sequence[Study], share: float, seed: int) -> tuple[list[Study], list[Study]]:
     patients = _shuffled_patients(studies, seed)
-    held = set(patients[: max(1, round(share * len(patients)))])
-    return [s for s in studies if patient_key(s.patient) not in held], [
-        s for s in studies if patient_key(s.patient) in held
-    ]
+    return _divide(studies, patients[: max(1, round(share * len(patients)))])
+
+
+def _divide(studies: Sequence[Study], patients: Sequence[str]) -> tuple[list[Study], list[Study]]:
+    held = set(patients)
+    others = [study for study in studies if patient_key(study.patient) not in held]
+    return others, [study for study in studies if patient_key(study.patient) in held]
 
 
 def patient_key(patient: str) -> str:

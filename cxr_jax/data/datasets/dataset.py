@@ -9,8 +9,7 @@ from typing import Any
 
 from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.study import Box, Collection, Order, Study, choose_views, view_position
-from cxr_jax.data.study import choose_views
+from cxr_jax.data.study import Collection, Study, choose_views, view_position
 from cxr_jax.findings.names import GROUPS, parse_findings
 from cxr_jax.text.headings import split_headed
 from cxr_jax.text.protocols import Protocol, get_protocol

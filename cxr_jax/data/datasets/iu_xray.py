@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 from cxr_jax.base.errors import InputError
@@ -13,7 +13,8 @@ from cxr_jax.data.datasets.archives import download_and_unpack, is_archive, unpa
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Source
 from cxr_jax.data.study import Study
 from cxr_jax.data.tables.cells import or_blank
-from cxr_jax.data.tables.rows import iter_table
+from cxr_jax.data.tables.formats import naming
+from cxr_jax.data.tables.rows import Row, iter_table, refuse_repeats
 from cxr_jax.data.xray.files import walk
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.text.sections import section_text
@@ -50,137 +51,102 @@ def mesh_labels(major_terms: Iterable[str], names: Sequence[str] = ()) -> dict[s
     }
 
 
-class _Report(NamedTuple):
-    id: str
-    findings: str
-    impression: str
-    indication: str
-    mesh: list[str]
-    images: list[str]
+def read(where: Source) -> Iterator[Study]:
+    """Lists the studies of a folder, an archive or an annotation file, or else downloads them."""
+    if where.source and where.path.suffix.lower() == ".json":
+        return r2gen.read(where.path, where.section)
+    folder, files = _unpacked(where.path) if where.source else _downloaded()
+
+    def named(pattern: str) -> list[Path]:
+        return [path for path in files if re.fullmatch(pattern, path.name, re.IGNORECASE)]
+
+    tables = named(r"indiana_projections\.csv(\.gz)?")[:1]
+    projections = [row for table in tables for row in _kaggle_rows(table, "filename", "projection")]
+    if xml_files := named(r"(CXR)?\d+\.xml"):
+        reports = [_open_i_study(path, where) for path in {p.name: p for p in xml_files}.values()]
+    elif projections and (tables := named(r"indiana_reports\.csv(\.gz)?")):
+        reports = list(_kaggle_studies(tables[0], projections, where))
+    elif annotations := named(r".*annotation.*\.json"):
+        return r2gen.read(annotations[0], where.section)
+    else:
+        raise InputError(
+            f"{folder}: there are no IU X-Ray reports here. Name a folder with {ARCHIVES[0]}, with "
+            "both indiana_reports.csv and indiana_projections.csv, or with annotation.json."
+        )
+    with naming(folder):
+        refuse_repeats(study.id for study in reports)
+    images = {_key(path.name): path for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
+    if not images:
+        raise InputError(f"{folder}: it has reports but no images. Add {ARCHIVES[1]}.")
+    views = {_key(row["filename"]): row["projection"] for row in projections}
+
+    def located(study: Study) -> Study:
+        listed = {_key(path.name): (folder / path).with_suffix(".png") for path in study.images}
+        paths = tuple(images.get(key, path) for key, path in listed.items())
+        return replace(study, images=paths, positions=tuple(views.get(key, "") for key in listed))
+
+    return map(located, reports)
 
 
-def download(where: Source) -> Iterator[Study]:
-    """Lists the studies of Open-i's archives, which it downloads into the cache."""
+def _unpacked(source: Path) -> tuple[Path, list[Path]]:
+    """Returns the data's folder and its files. One of Open-i's archives has the other beside it."""
+    if is_archive(source) and not _is_open_i_archive(source):
+        source = unpack(source)
+    files = list(walk(folder := source if source.is_dir() else source.parent))
+    return folder, files + [
+        file for p in files if _is_open_i_archive(p) for file in walk(unpack(p))
+    ]
+
+
+def _downloaded() -> tuple[Path, list[Path]]:
     base = (os.environ.get(MIRROR_VARIABLE) or OPEN_I).rstrip("/")
     try:
         folders = [download_and_unpack(f"{base}/{name}") for name in ARCHIVES]
     except InputError as error:
         raise InputError(
             f"{error}. Run again to carry on, or put {' and '.join(ARCHIVES)} in a folder and "
-            f"set --config.data.source=FOLDER, or name a mirror in {MIRROR_VARIABLE}"
+            f"set --config.data.source=FOLDER, or name a mirror in {MIRROR_VARIABLE}."
         ) from error
-    return _read_files([file for folder in folders for file in walk(folder)], folders[0], where)
+    return folders[0], [file for folder in folders for file in walk(folder)]
 
 
-def read(where: Source) -> Iterator[Study]:
-    """Lists the studies of a folder, an archive or an annotation file."""
-    if not where.source:
-        return download(where)
-    source = where.path
-    if source.suffix.lower() == ".json":
-        return r2gen.read(source, where.section)
-    if is_archive(source) and not _is_open_i_archive(source):
-        source = unpack(source)
-    # One of Open-i's archives or Kaggle's tables is half of the data: the rest lies beside it.
-    folder = source if source.is_dir() else source.parent
-    files = list(walk(folder))
-    files += [file for path in files if _is_open_i_archive(path) for file in walk(unpack(path))]
-    return _read_files(files, folder, where)
-
-
-def _read_files(files: Sequence[Path], folder: Path, where: Source) -> Iterator[Study]:
-    def named(pattern: str) -> list[Path]:
-        return [path for path in files if re.fullmatch(pattern, path.name, re.IGNORECASE)]
-
-    projections = [
-        row
-        for path in named(r"indiana_projections\.csv(\.gz)?")[:1]
-        for row in _kaggle_rows(path, "filename", "projection")
-    ]
-    if xml_files := named(r"(CXR)?\d+\.xml"):
-        reports = map(_open_i_report, {path.name: path for path in xml_files}.values())
-        return _studies(reports, files, projections, folder, where)
-    if tables := named(r"indiana_reports\.csv(\.gz)?"):
-        if not projections:
-            raise InputError(
-                f"{folder}: indiana_projections.csv, which lists the images, is missing or empty. "
-                "Put it beside indiana_reports.csv."
-            )
-        return _studies(_kaggle_reports(tables[0], projections), files, projections, folder, where)
-    if annotations := named(r".*annotation.*\.json"):
-        return r2gen.read(annotations[0], where.section)
-    raise InputError(
-        f"{folder}: there are no IU X-Ray reports here. Name a folder with Open-i's {ARCHIVES[0]} "
-        "or its XML files, Kaggle's indiana_reports.csv, or R2Gen's annotation.json."
-    )
-
-
-def _studies(
-    reports: Iterable[_Report],
-    files: Sequence[Path],
-    projections: Sequence[dict[str, str]],
-    folder: Path,
-    where: Source,
-) -> Iterator[Study]:
-    images = {_key(path.name): path for path in files if path.suffix.lower() in IMAGE_SUFFIXES}
-    if not images:
-        raise InputError(f"{folder}: it has reports but no images. Add {ARCHIVES[1]}.")
-    views = {_key(row["filename"]): row["projection"] for row in projections}
-    seen, names = set(), where.finding_names
-    for report in reports:
-        if report.id in seen:
-            raise InputError(f"{folder}: it has two reports for {report.id}. Remove one.")
-        seen.add(report.id)
-        # Open-i lists an image without its suffix.
-        listed = {_key(name): (folder / name).with_suffix(".png") for name in report.images}
-        yield Study(
-            id=report.id,
-            patient=report.id,
-            images=tuple(images.get(key, path) for key, path in listed.items()),
-            positions=tuple(views.get(key, "") for key in listed),
-            report=section_text(report.findings, report.impression, where.section),
-            labels=mesh_labels(report.mesh, names),
-            indication=report.indication,
-        )
-
-
-def _open_i_report(path: Path) -> _Report:
+def _open_i_study(path: Path, where: Source) -> Study:
     try:
         root = ElementTree.parse(path).getroot()
     except ElementTree.ParseError as error:
         raise InputError(f"{path}: not valid XML ({error}). Download it again.") from error
     if (uid := root.find("uId[@id]")) is None:
         raise InputError(f"{path}: it has no uId, so it is not an Open-i report. Move it away.")
-    return _Report(
-        id=uid.attrib["id"],
-        findings=root.findtext(".//AbstractText[@Label='FINDINGS']", ""),
-        impression=root.findtext(".//AbstractText[@Label='IMPRESSION']", ""),
-        indication=or_blank(root.findtext(".//AbstractText[@Label='INDICATION']", "").strip()),
-        mesh=[term.text for term in root.iterfind("MeSH/major") if term.text],
-        images=[image.attrib["id"] for image in root.iterfind("parentImage[@id]")],
-    )
+    row = {text.get("Label", "").lower(): text.text or "" for text in root.iter("AbstractText")}
+    row["MeSH"] = ";".join(term.text or "" for term in root.iterfind("MeSH/major"))
+    images = [image.attrib["id"] for image in root.iterfind("parentImage[@id]")]
+    return _study(uid.attrib["id"], row, images, where)
 
 
-def _kaggle_reports(table: Path, projections: Sequence[dict[str, str]]) -> Iterator[_Report]:
+def _kaggle_studies(table: Path, projections: Iterable[Row], where: Source) -> Iterator[Study]:
     images: dict[str, list[str]] = {}
     for row in projections:
         images.setdefault(row["uid"], []).append(row["filename"])
     for row in _kaggle_rows(table, "MeSH", "findings", "impression"):
-        yield _Report(
-            id=f"CXR{row['uid']}",
-            findings=row["findings"],
-            impression=row["impression"],
-            indication=row.get("indication", ""),
-            mesh=row["MeSH"].split(";"),
-            images=images.get(row["uid"], []),
-        )
+        yield _study(f"CXR{row['uid']}", row, images.get(row["uid"], []), where)
 
 
-def _kaggle_rows(table: Path, *columns: str) -> Iterator[dict[str, str]]:
+def _kaggle_rows(table: Path, *columns: str) -> Iterator[Row]:
     for line, row in iter_table(table, ("uid", *columns), ("indication",), ids=("uid",)):
         if not re.fullmatch("[0-9]+", row["uid"]):
             raise InputError(f"{table}, line {line}: the uid {row['uid']!r} is not a number")
         yield {name: or_blank(cell) for name, cell in row.items()}
+
+
+def _study(id_: str, row: Row, images: Sequence[str], where: Source) -> Study:
+    return Study(
+        id=id_,
+        patient=id_,
+        images=tuple(map(Path, images)),
+        report=section_text(row.get("findings", ""), row.get("impression", ""), where.section),
+        labels=mesh_labels(row["MeSH"].split(";"), where.finding_names),
+        indication=or_blank(row.get("indication", "").strip()),
+    )
 
 
 def _key(image_name: str) -> str:

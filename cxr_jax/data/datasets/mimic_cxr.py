@@ -14,9 +14,9 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
 from cxr_jax.data.datasets.dataset import Dataset, Listed, Source
-from cxr_jax.data.datasets.dates import read_dates
 from cxr_jax.data.splits import split_name
 from cxr_jax.data.study import Order, Study
+from cxr_jax.data.tables.cells import read_dates
 from cxr_jax.data.tables.rows import iter_table
 from cxr_jax.findings.names import OBSERVATIONS
 from cxr_jax.text.sections import indication_in, parse_sections, section_text
@@ -51,8 +51,6 @@ def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
     listing = _read_listing(split_table)
     reports = _find_reports(root, listing)
     views, orders = _read_metadata(root)
-    if views and (lacking := sum(n not in views for _, names in listing.values() for n in names)):
-        console.warn(f"{root}: {lacking:,} images are not in the metadata, so have no known view")
     for patient, study in console.progress(listing, "reading reports", unit=" studies"):
         split, images = listing[patient, study]
         place = _place(patient, study)
@@ -116,9 +114,7 @@ def _find_reports(root: Path, listing: Listing) -> Path:
 def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
     """Returns each image's view, and when it was taken."""
     if not (table := _table(root, "metadata")):
-        console.warn(
-            f"{root}: mimic-cxr-2.0.0-metadata.csv.gz is missing, so views are chosen by file name"
-        )
+        console.warn(f"{root}: the metadata is missing, so views are chosen by file name.")
         return {}, {}
     views, dates = {}, {}
     for _, row in iter_table(table, ("dicom_id", "ViewPosition"), ("StudyDate", "StudyTime")):

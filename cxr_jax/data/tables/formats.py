@@ -36,33 +36,29 @@ Rating = Callable[[Sequence[str]], int]  # how much a row looks like the header;
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Puts the file's name before whatever goes wrong in reading it."""
+def naming(place: Path | str) -> Iterator[None]:
+    """Puts a file's name, or a line's, before whatever goes wrong in reading it."""
     try:
         yield
     except (InputError, OSError, EOFError, UnicodeError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        raise InputError(f"{place}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def check_size(size: int) -> None:
-    """Refuses a table that is over the limit."""
+def _check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(f"it holds over {MAX_BYTES:,} bytes, the limit for a table. Divide it.")
 
 
 def read_text(path: Path) -> str:
     """Returns a file's text, in whichever of ENCODINGS it was saved."""
-    check_size(path.stat().st_size)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        data = bytearray()
-        while chunk := file.read(2**20):
-            data += chunk
-            check_size(len(data))
+        data = file.read(MAX_BYTES + 1)
+    _check_size(len(data))
     if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16):
         return ""
     from bs4.dammit import UnicodeDammit  # slow to import, and prediction seldom needs it
 
-    decoded = UnicodeDammit(bytes(data), user_encodings=["utf-8", "cp1252"])
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
     if decoded.original_encoding not in ENCODINGS or decoded.contains_replacement_characters:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if decoded.original_encoding == "cp1252":
@@ -99,11 +95,8 @@ class Grid:
     unit: str = "line"  # what the rows' numbers count
 
 
-def read_grid(path: Path, rate: Rating, keys: Sequence[str], exact: bool = False) -> Grid:
-    """Reads a table, whose header is the row that `rate` puts highest.
-
-    `keys` name the two columns of JSON's {id: text}. `exact` trusts every quote.
-    """
+def read_grid(path: Path, rate: Rating, keys: Sequence[str]) -> Grid:
+    """Reads a table, whose header `rate` puts highest. `keys` name those of {id: text}."""
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _REFUSED:
         raise InputError(f"{suffix} files are not read. Save it as CSV or .xlsx.")
@@ -113,8 +106,12 @@ def read_grid(path: Path, rate: Rating, keys: Sequence[str], exact: bool = False
     if suffix == ".json":
         return _records(list(enumerate(_json_records(parse_json(text), rate, keys), 1)), keys)
     if suffix in (".jsonl", ".ndjson"):
-        return _records(list(_json_lines(text)), keys)
-    return _delimited(text, rate, exact)
+        records = []
+        for number, line in enumerate(lines(text), 1):
+            with naming(f"line {number}"):
+                records += [(number, parse_json(line))] if line.strip() else []
+        return _records(records, keys)
+    return _delimited(text, rate)
 
 
 def lines(text: str) -> Iterator[str]:
@@ -132,7 +129,7 @@ def _merit(cells: Sequence[str], rate: Rating) -> tuple[int, int]:
     return rate(cells), min(2, sum(bool(cell.strip()) for cell in cells))
 
 
-def _delimited(text: str, rate: Rating, exact: bool) -> Grid:
+def _delimited(text: str, rate: Rating) -> Grid:
     if not text.strip():
         raise InputError("the file is empty")
     if text.count("\0", 0, 100) > 20:
@@ -144,12 +141,10 @@ def _delimited(text: str, rate: Rating, exact: bool) -> Grid:
     ]
     index, separator, headings = max(candidates, key=lambda each: _merit(each[2], rate))
     body = itertools.islice(lines(text), index + 1, None)
-    return Grid(headings, delimited_rows(body, separator, len(headings), index + 2, exact), text)
+    return Grid(headings, delimited_rows(body, separator, len(headings), index + 2), text)
 
 
-def delimited_rows(
-    body: Iterable[str], separator: str, width: int, number: int, exact: bool = False
-) -> Rows:
+def delimited_rows(body: Iterable[str], separator: str, width: int, number: int) -> Rows:
     """Yields the rows of `body`, whose first line is line `number` of the file."""
     raw: list[str] = []  # the lines of the current row
 
@@ -165,7 +160,7 @@ def delimited_rows(
                     f"line {number} has {len(cells)} cells, not {width}. Give each column a "
                     f"heading, and put quotes around text that holds {separator!r}"
                 )
-            if len(raw) > 1 and not exact and _swallows_rows(raw, separator, width):
+            if len(raw) > 1 and _swallows_rows(raw, separator, width):
                 raise InputError(
                     f"line {number}: a quote opens here and runs to line {number + len(raw) - 1}, "
                     "over what look like other rows. Close it, or if that is one text, put "
@@ -230,7 +225,7 @@ def _read_sheets(path: Path) -> dict[str, list[list[str]]]:
     sheets = {}
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles it skips
         try:
-            check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+            _check_size(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # some exporters state them wrongly
@@ -263,15 +258,6 @@ def _json_records(value: Any, rate: Rating, keys: Sequence[str]) -> list[Any]:
         {keys[0]: key, **(item if isinstance(item, dict) else {keys[1]: item})}
         for key, item in value.items()
     ]
-
-
-def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(lines(text), 1):
-        try:
-            if line.strip():
-                yield number, parse_json(line)
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from error
 
 
 def _records(records: list[tuple[int, Any]], keys: Sequence[str]) -> Grid:

@@ -16,6 +16,7 @@ from cxr_jax.data.tables.formats import ABSENT, Grid, fold, naming, read_grid
 
 Row = dict[str, str]
 Names = Mapping[str, Sequence[str]]  # a column's name -> the headings it goes by, best first
+Places = Mapping[str, int]  # a column's name -> its position
 
 MAX_CELL = 100_000  # characters
 # What a spreadsheet would run. Apostrophes count too, so that adding one can be undone.
@@ -35,7 +36,7 @@ def iter_table(
 
     An optional column that is absent has no key. The columns `ids` go through `restore_id`.
     """
-    with naming(Path(path)):
+    with naming(path):
         grid, places = open_table(Path(path), required, optional, aliases)
         rows = user_rows(Path(path), grid, places, required, ids)
         if first := next(rows, None):
@@ -44,17 +45,11 @@ def iter_table(
             warn(f"{path}: it has no rows under its header")
 
 
-def read_table(
-    path: Path | str,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    aliases: Names | None = None,
-) -> list[Row]:
+def read_table(path: Path | str, columns: Sequence[str]) -> list[Row]:
     """Reads what `format_csv` wrote. Unlike `iter_table`, it skips no row and mends no cell."""
-    with naming(Path(path)):
-        grid, places = open_table(Path(path), required, optional, aliases, exact=True)
-        rows = ((number, cells) for number, cells in grid.rows if not is_blank(cells))
-        return [pick(grid, number, cells, places, required) for number, cells in rows]
+    with naming(path):
+        grid, places = open_table(Path(path), columns)
+        return [_pick(grid, *row, places, columns) for row in grid.rows if not _is_blank(row[1])]
 
 
 def format_csv(columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]) -> str:
@@ -77,11 +72,7 @@ def listing(items: Sequence[str], most: int = 10) -> str:
 
 
 def open_table(
-    path: Path,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    aliases: Names | None = None,
-    exact: bool = False,
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), aliases: Names | None = None
 ) -> tuple[Grid, dict[str, int]]:
     """Returns the table, and the position of each asked column that it has."""
     names = {name: (name, *(aliases or {}).get(name, ())) for name in (*required, *optional)}
@@ -91,7 +82,7 @@ def open_table(
         folded = set(map(fold, headings))
         return sum(not folded.isdisjoint(each) for each in spellings)
 
-    grid = read_grid(path, rate, list(names)[:2], exact)
+    grid = read_grid(path, rate, list(names)[:2])
     places = locate(grid.headings, names)
     if absent := [repr(name) for name in required if name not in places]:
         raise InputError(
@@ -106,16 +97,14 @@ def locate(headings: Sequence[str], names: Names) -> dict[str, int]:
     folded = [fold(heading) for heading in headings]
     places = {}
     for name, spellings in names.items():
-        found = next((word for word in map(fold, spellings) if word in folded), None)
-        if found is None:
-            continue
-        if folded.count(found) > 1:
-            raise InputError(f"two columns are named {found!r}. Rename or remove one.")
-        places[name] = folded.index(found)
+        if found := next((word for word in map(fold, spellings) if word in folded), None):
+            if folded.count(found) > 1:
+                raise InputError(f"two columns are named {found!r}. Rename or remove one.")
+            places[name] = folded.index(found)
     return places
 
 
-def unused(headings: Sequence[str], places: Mapping[str, int]) -> list[str]:
+def unused(headings: Sequence[str], places: Places) -> list[str]:
     """Returns the headings of the other columns, except for a data frame's index."""
     others = (h.strip() for place, h in enumerate(headings) if place not in places.values())
     return [heading for heading in others if heading and not heading.startswith("Unnamed: ")]
@@ -129,37 +118,31 @@ def quoting(headings: Iterable[str]) -> str:
 def user_rows(
     path: Path,
     grid: Grid,
-    places: Mapping[str, int],
+    places: Places,
     required: Collection[str],
     ids: Collection[str],
     keep_blank: bool = False,
 ) -> Iterator[tuple[int, Row]]:
     """Yields the rows that hold data, and skips totals and a repeated header."""
     for number, cells in grid.rows:
-        if is_blank(cells):
+        if _is_blank(cells):
             if keep_blank:
                 yield number, dict.fromkeys(places, "")
         elif len(cells) > 1 and _NOT_DATA.fullmatch(" ".join(map(str, cells))):
             warn(f"{path}: {grid.unit} {number} holds only totals or dashes, and is passed over")
         elif cells != grid.headings:
-            row = pick(grid, number, cells, places, required)
-            try:
+            row = _pick(grid, number, cells, places, required)
+            with naming(f"{grid.unit} {number}"):
                 row |= {name: restore_id(row[name]) for name in ids if name in row}
-            except InputError as error:
-                raise InputError(f"{grid.unit} {number}: {error}") from error
             yield number, row
 
 
-def is_blank(cells: Sequence[Any]) -> bool:
+def _is_blank(cells: Sequence[Any]) -> bool:
     return all(isinstance(cell, str) and not cell.strip() for cell in cells)
 
 
-def pick(
-    grid: Grid,
-    number: int,
-    cells: Sequence[Any],
-    places: Mapping[str, int],
-    needed: Collection[str],
+def _pick(
+    grid: Grid, number: int, cells: list[Any], places: Places, needed: Collection[str]
 ) -> Row:
     """Returns a row's cells at `places` as text. The columns `needed` must have a cell."""
     row = {}

@@ -12,9 +12,8 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets import chexpert
 from cxr_jax.data.datasets.custom.table import ImageRow
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES
-from cxr_jax.data.datasets.dates import read_dates
 from cxr_jax.data.study import UNNAMED, view_position
-from cxr_jax.data.tables.cells import id_key
+from cxr_jax.data.tables.cells import id_key, read_dates
 from cxr_jax.data.tables.rows import listing
 from cxr_jax.data.xray.files import table_path, walk
 from cxr_jax.data.xray.header import Header, read_header

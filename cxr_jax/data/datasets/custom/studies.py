@@ -1,6 +1,7 @@
 """Reads the dataset `custom`, by joining a table's rows into studies."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,9 @@ from cxr_jax.data.datasets.archives import is_archive
 from cxr_jax.data.datasets.custom.images import fill_from_files, find_by_accession, find_by_name
 from cxr_jax.data.datasets.custom.table import ImageRow, read_rows
 from cxr_jax.data.datasets.dataset import Dataset, Listed, Source, present_views
-from cxr_jax.data.study import UNNAMED, Box, Study
+from cxr_jax.data.study import UNNAMED, Box, Study, choose_views
 from cxr_jax.data.tables.cells import plain_number
 from cxr_jax.data.xray.files import name_studies
-from cxr_jax.data.study import choose_views
 from cxr_jax.findings.names import KNOWN
 from cxr_jax.text.headings import split_headed, with_headings
 from cxr_jax.text.identifiers import REMOVED, scrub
@@ -79,6 +79,9 @@ def _number_within_patients(rows: Sequence[ImageRow]) -> None:
     patients = Counter(study for study, _ in pairs)
     if 2 * sum(count for count in patients.values() if count > 1) > len(pairs):
         say(f"{rows[0].table}: patients share study numbers, so studies are named PATIENT_STUDY.")
+        for above, row in itertools.pairwise(rows):
+            if not row.patient and row.study == above.study:  # as under a merged cell
+                row.patient = above.patient
         for row in rows:
             row.study = row.study and f"{row.patient or f'line {row.line}'}_{row.study}"
 

@@ -12,10 +12,9 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.context import HISTORY, INDICATION
 from cxr_jax.data.datasets.custom.label_cells import is_unknown
 from cxr_jax.data.datasets.custom.labels import LIST, Boxes, LabelColumns, Labels, are_lists
-from cxr_jax.data.datasets.dates import read_dates
 from cxr_jax.data.splits import split_name
 from cxr_jax.data.study import Order
-from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.cells import or_blank, read_dates
 from cxr_jax.data.tables.formats import ABSENT, fold, naming
 from cxr_jax.data.tables.rows import (
     MAX_CELL,
@@ -178,8 +177,8 @@ def _settle_columns(table: Path, places: dict[str, int], headings: Sequence[str]
         )
     if "image" not in places:
         places["study"] = places["accession"]
-        places.pop("view", None)  # a row stands for all of its study's views
-    places.pop("accession", None)
+    for needless in ("accession",) if "image" in places else ("accession", "view", "ap/pa"):
+        places.pop(needless, None)
     if "section_findings" in places:
         places["report"] = places.pop("section_findings")
     found = [heading for heading in unused(headings, places) if _PATIENT.fullmatch(fold(heading))]
@@ -216,12 +215,9 @@ def _add_labels(rows: Sequence[ImageRow], labelled: LabelColumns) -> None:
         images.setdefault(name or index, []).append(index)
     labelled.refuse_unexplained(images.values())
     for indices in images.values():
-        first = rows[indices[0]]
-        try:
+        first, lines = rows[indices[0]], [str(rows[index].line) for index in indices]
+        with naming("line" + "s" * (len(indices) > 1) + " " + listing(lines)):
             first.labels, first.boxes = labelled.read(indices)
-        except InputError as error:
-            lines = listing([str(rows[index].line) for index in indices])
-            raise InputError(f"line{'s' * (len(indices) > 1)} {lines}: {error}") from error
     if labelled.disagreements:
         say(
             f"{rows[0].table}: readers disagree on {labelled.disagreements:,} of {len(images):,} "

@@ -18,13 +18,13 @@ from cxr_jax.data.xray.files import name_studies
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1  # of what the test part leaves
 _SPELLINGS = {
-    "train": ("train", "training", "trn"),
-    "val": ("val", "valid", "validate", "validation", "dev", "development"),
-    "test": ("test", "testing", "tst", "holdout"),
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "development"), "val"),
+    **dict.fromkeys(("test", "testing", "tst", "holdout"), "test"),
 }
-_SPLIT_OF = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 
 Parts = dict[str, list[Study]]
+patient_key = id_key  # patients are compared as every id is
 
 
 def split_studies(
@@ -58,9 +58,7 @@ def split_studies(
     if not (parts["val"] or split_file):
         parts["train"], parts["val"] = _hold_out(parts["train"], VALIDATION_SHARE, seed)
     if empty := [name for name, part in parts.items() if not part]:
-        raise InputError(
-            f"{origin}: no usable study falls in {' or '.join(empty)}. Give every part some."
-        )
+        raise InputError(f"{origin}: no usable study falls in {empty[0]}. Give every part some.")
     return parts, +dropped
 
 
@@ -100,7 +98,7 @@ def by_stored_id(studies: Sequence[Study]) -> dict[str, Study]:
 
 def split_name(spelling: str) -> str | None:
     """Returns the one of SPLITS that a word such as "Validate" or "test set" means."""
-    return _SPLIT_OF.get(re.sub(r"[^a-z0-9]", "", spelling.lower()).removesuffix("set"))
+    return _SPELLINGS.get(re.sub(r"[^a-z0-9]", "", spelling.lower()).removesuffix("set"))
 
 
 def read_split_file(path: Path) -> dict[str, list[dict[str, Any]]]:
@@ -110,7 +108,8 @@ def read_split_file(path: Path) -> dict[str, list[dict[str, Any]]]:
     parts: dict[str, list[dict[str, Any]]] = {name: [] for name in SPLITS}
     for key, entries in content.items() if isinstance(content, dict) else ():
         if name := split_name(key):
-            if not (isinstance(entries, list) and all(_has_id(entry) for entry in entries)):
+            is_list = isinstance(entries, list) and all(isinstance(x, dict) for x in entries)
+            if not (is_list and all(entry.get("id") is not None for entry in entries)):
                 raise InputError(f'{path}: "{key}" must be a list of entries that have an "id"')
             parts[name] += entries
     if not any(parts.values()):
@@ -123,10 +122,6 @@ def study_id(entry: Mapping[str, Any]) -> str:
     if re.fullmatch(r"s?\d{8}", str(entry.get("study_id"))):  # MIMIC-CXR has an entry per image
         return "s" + str(entry["study_id"]).removeprefix("s")
     return short_id(str(entry["id"]).strip())
-
-
-def _has_id(entry: object) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("id"), str | int | float)
 
 
 def _listed_splits(path: Path, ids: Collection[str]) -> dict[str, str]:
@@ -157,11 +152,6 @@ def _divide(studies: Sequence[Study], patients: Sequence[str]) -> tuple[list[Stu
     held = set(patients)
     others = [study for study in studies if patient_key(study.patient) not in held]
     return others, [study for study in studies if patient_key(study.patient) in held]
-
-
-def patient_key(patient: str) -> str:
-    """Returns the spelling by which patients are compared, which is that of every id."""
-    return id_key(patient)
 
 
 def _require_patients(studies: Sequence[Study]) -> None:

@@ -7,14 +7,14 @@ import itertools
 import shutil
 import tarfile
 import time
-import urllib.error
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Generator
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
 from typing import IO
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 from filelock import FileLock
 
@@ -31,10 +31,6 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, E
 TIMEOUT_SECONDS = 60
 WAITS = (1.0, 2.0, 4.0, 8.0)  # seconds before each new try; one that gets further starts them anew
 _PASSING = (408, 429, *range(500, 600))  # the HTTP errors after which another try may succeed
-
-
-class DamagedArchiveError(InputError):
-    """Says that an archive is cut short or corrupt, so that fetching it again may help."""
 
 
 def is_archive(path: Path) -> bool:
@@ -56,7 +52,7 @@ def unpack(archive: Path) -> Path:
                 with atomic(target) as partial:
                     _extract(archive, partial)
             except _DAMAGE as error:
-                raise DamagedArchiveError(
+                raise InputError(
                     f"{archive}: the archive is cut short or damaged ({error}). Fetch it again."
                 ) from error
     return target
@@ -134,12 +130,12 @@ def download_and_unpack(url: str) -> Path:
                     _fetch(url, partial)
                     partial.replace(archive)
                 return unpack(archive)
-            except DamagedArchiveError:
+            except InputError as error:
                 archive.unlink()  # a login page, or a cut that the server's headers did not show
-                problem = "the download is not a whole archive"
+                problem = str(error).removesuffix(".")
             except (OSError, ValueError, http.client.HTTPException) as error:
                 problem = f"the download failed ({error})"
-                if isinstance(error, urllib.error.HTTPError) and error.code not in _PASSING:
+                if isinstance(error, HTTPError) and error.code not in _PASSING:
                     raise InputError(f"{url}: {problem}") from error
             if partial.exists() and (size := partial.stat().st_size) > furthest:
                 furthest, waits = size, iter(WAITS)
@@ -154,9 +150,8 @@ def _fetch(url: str, partial: Path) -> None:
     start = partial.stat().st_size if partial.exists() else 0
     headers = {"User-Agent": f"cxr-jax/{__version__}", "Range": f"bytes={start}-"}
     try:
-        request = urllib.request.Request(url, headers=headers)
-        response = urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS)
-    except urllib.error.HTTPError as error:
+        response = urlopen(Request(url, headers=headers), timeout=TIMEOUT_SECONDS)
+    except HTTPError as error:
         if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return  # nothing is left to fetch, and unpacking will verify that
         raise

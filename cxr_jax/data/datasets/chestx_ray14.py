@@ -18,12 +18,11 @@ from cxr_jax.data.xray.files import walk
 from cxr_jax.findings.names import counts_for, is_same
 
 TABLE = "Data_Entry_2017*.csv"
-LABELS = (
-    *("Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Effusion", "Emphysema"),
-    *("Fibrosis", "Hernia", "Infiltration", "Mass", "Nodule", "Pleural_Thickening"),
-    *("Pneumonia", "Pneumothorax"),
+FINDINGS = (
+    *("atelectasis", "cardiomegaly", "consolidation", "edema", "effusion", "emphysema"),
+    *("fibrosis", "hernia", "infiltration", "mass", "nodule", "pleural_thickening"),
+    *("pneumonia", "pneumothorax"),
 )
-FINDINGS = tuple(label.lower() for label in LABELS)
 SIDE = 1024  # pixels: the boxes are drawn at this size, whatever size the files are
 _ARCHIVE = re.compile(r"images_\d+\.(tar\.gz|tgz|tar|zip)")
 _SEX = {"Patient Sex": ["Patient Gender"]}
@@ -53,10 +52,10 @@ def read_benchmark(where: Source) -> Iterator[Listed]:
 
 def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Listed]:
     """Lists the table's rows. Images may be absent, since the collection comes in twelve parts."""
-    files = _find_images(where.image_folder if where.images else table.parent)
+    files = _find_images(where.image_folder(table.parent))
     # Among NIH's own 14 labels a mass is no nodule, though it counts for the group of that name.
     means = is_same if set(asked) == set(FINDINGS) else counts_for
-    if not (names := [name for name in asked if any(means(name, x) for x in LABELS)]):
+    if not (names := [name for name in asked if any(means(name, x) for x in FINDINGS)]):
         raise InputError(f"{table}: it labels only {', '.join(FINDINGS)}. Ask for one of those.")
     boxes, splits = _read_boxes(table.parent, names, means), _read_splits(table.parent, files)
 
@@ -128,9 +127,7 @@ def _read_splits(folder: Path, files: Mapping[str, Path]) -> dict[str, str]:
         if (path := folder / name).is_file():
             with naming(path):
                 listed[split] = set(map(_stem, read_text(path).split())) & files.keys()
-    if not listed:
-        return {}
-    test = listed["test"] if "test" in listed else files.keys() - listed["train"]
+    test = listed.get("test", files.keys() - listed.get("train", files))
     train = listed.get("train", files.keys()) - test
     return dict.fromkeys(train, "train") | dict.fromkeys(test, "test") if train and test else {}
 

@@ -13,7 +13,6 @@ from cxr_jax.data.study import Collection, Study, choose_views, view_position
 from cxr_jax.findings.names import GROUPS, parse_findings
 from cxr_jax.text.headings import split_headed
 from cxr_jax.text.protocols import Protocol, get_protocol
-from cxr_jax.text.sections import SECTIONS
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".dcm", ".dicom")
 
@@ -48,10 +47,8 @@ class Source:
             raise InputError(f"{self.source}: no such file or folder. Check the path of the data.")
         return path.parent.resolve() / path.name
 
-    @property
-    def image_folder(self) -> Path:
-        """Returns the folder of a table's images, which by default is the table's own."""
-        folder = Path(self.images).expanduser() if self.images else self.path.parent
+    def image_folder(self, default: Path) -> Path:
+        folder = Path(self.images).expanduser() if self.images else default
         if not folder.is_dir():
             raise InputError(f"{self.images}: no such folder. Check --config.data.images.")
         return folder.resolve()
@@ -78,10 +75,6 @@ class Dataset:
 
     def read(self, source: Source) -> Collection:
         """Returns the usable studies of a folder, archive or table, sorted by id."""
-        if source.section not in SECTIONS:
-            raise InputError(
-                f"There is no section {source.section!r}. Choose from {', '.join(SECTIONS)}."
-            )
         studies, dropped, missing = [], Counter[str](), list[Path]()
         for listed in self.list_studies(source):
             if isinstance(listed, str):

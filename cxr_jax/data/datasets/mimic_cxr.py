@@ -24,7 +24,7 @@ from cxr_jax.text.sections import indication_in, parse_sections, section_text
 REPORTS = "mimic-cxr-reports"
 _IDS = ("study_id", "subject_id")
 
-Listing = dict[tuple[str, str], tuple[str, list[str]]]  # patient, study -> split, image names
+Listing = dict[str, tuple[str, list[str]]]  # a study's folder -> its split and its images' names
 
 
 def read(where: Source) -> Iterator[Listed]:
@@ -47,21 +47,18 @@ def read(where: Source) -> Iterator[Listed]:
 
 
 def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
-    root = split_table.parent
-    listing = _read_listing(split_table)
+    root, listing = split_table.parent, _read_listing(split_table)
     reports = _find_reports(root, listing)
     views, orders = _read_metadata(root)
-    for patient, study in console.progress(listing, "reading reports", unit=" studies"):
-        split, images = listing[patient, study]
-        place = _place(patient, study)
-        try:
-            text = (reports / f"{place}.txt").read_text(encoding="utf-8-sig", errors="replace")
-        except FileNotFoundError:
+    for place, (split, images) in console.progress(listing.items(), "reading reports"):
+        *_, patient, study = place.split("/")
+        if not (file := reports / f"{place}.txt").is_file():
             yield "report file missing"
             continue
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
         yield Study(
-            id=f"s{study}",
-            patient=sys.intern(f"p{patient}"),
+            id=study,
+            patient=sys.intern(patient),
             images=tuple(root / f"{place}/{name}.jpg" for name in images),
             positions=tuple(views.get(name, "") for name in images),
             report=section_text(*parse_sections(text), section),
@@ -69,10 +66,6 @@ def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
             indication=indication_in(text),
             order=min(filter(None, map(orders.get, images)), default=()),  # ids say nothing of it
         )
-
-
-def _place(patient: str, study: str) -> str:
-    return f"files/p{patient[:2]}/p{patient}/s{study}"
 
 
 def _table(folder: Path, name: str, depth: str = "") -> Path | None:
@@ -87,7 +80,8 @@ def _read_listing(table: Path) -> Listing:
             raise InputError(f"{table}, line {line}: {odd[0]} {row[odd[0]]!r} is not a number")
         if not (split := split_name(row["split"])):
             raise InputError(f"{table}, line {line}: unknown split {row['split']!r}")
-        first, images = listing.setdefault((row["subject_id"], row["study_id"]), (split, []))
+        place = f"files/p{row['subject_id'][:2]}/p{row['subject_id']}/s{row['study_id']}"
+        first, images = listing.setdefault(place, (split, []))
         if first != split:
             raise InputError(f"{table}, line {line}: the study is in both {first} and {split}")
         images.append(sys.intern(row["dicom_id"]))  # one string for the tables and the path
@@ -101,9 +95,7 @@ def _find_reports(root: Path, listing: Listing) -> Path:
     folders = [root, root / REPORTS, root.parent / REPORTS, *root.glob("../../mimic-cxr/*/")]
     archives = (unpack(path) for f in folders if (path := f / f"{REPORTS}.zip").is_file())
     for folder in itertools.chain(folders, archives):
-        if (folder / "files").is_dir() and any(
-            (folder / f"{_place(*key)}.txt").is_file() for key in listing
-        ):
+        if (folder / "files").is_dir() and any((folder / f"{x}.txt").is_file() for x in listing):
             return folder
     raise InputError(
         f"{root}: the reports are missing. They are a separate download: take {REPORTS}.zip from "

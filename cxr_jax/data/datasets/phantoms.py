@@ -112,12 +112,14 @@ def _soft(depth: Shape) -> Shape:
 
 def read(where: Source) -> Iterator[Study]:
     """Draws and lists the phantoms."""
-    count = where.phantoms
-    if not 0 < count <= MAX_PHANTOMS:
+    if not 0 < (count := where.phantoms) <= MAX_PHANTOMS:
         raise InputError(f"data.phantoms is {count}. The number must be 1 to {MAX_PHANTOMS:,}.")
-    folder = cache_dir("phantoms")
-    for index, phantom in enumerate(_draw(count, where.visits)):
+    folder, phantom = cache_dir("phantoms"), None
+    for index in range(count):
+        # Each visit is drawn afresh, so that no image says anything of the one before it.
         name, visit = phantom_id(index), index % where.visits
+        sides = np.random.default_rng([index - visit, 1]).choice(list(SIDES), size=2).tolist()
+        phantom = draw_phantom(index, sides if where.visits > 1 else (), phantom if visit else None)
         pixels = np.round(phantom.image * 255).astype(np.uint8)
         # Named by content, so a changed drawing never meets an old file.
         path = folder / f"{name}-{fingerprint(pixels.tobytes().hex())}.png"
@@ -133,16 +135,6 @@ def read(where: Source) -> Iterator[Study]:
             labels=phantom.labels,
             order=(visit,),
         )
-
-
-def _draw(count: int, visits: int) -> Iterator[Phantom]:
-    """Draws each patient's visits afresh, so that no image says anything of the one before it."""
-    for first in range(0, count, visits):
-        sides = np.random.default_rng([first, 1]).choice(list(SIDES), size=2).tolist()
-        before = None
-        for index in range(first, min(first + visits, count)):
-            before = draw_phantom(index, sides if visits > 1 else (), before)
-            yield before
 
 
 DATASET = Dataset(

@@ -22,9 +22,7 @@ def read(annotation: Path, section: str) -> Iterator[Study]:
             name, report, paths = study_id(entry), entry.get("report"), entry.get("image_path")
             paths = [paths] if isinstance(paths, str) else paths
             if not (isinstance(report, str) and isinstance(paths, list)):
-                raise InputError(
-                    f'{annotation}: {entry["id"]} needs a "report" and an "image_path"'
-                )
+                raise InputError(f'{annotation}: {name} needs a "report" and an "image_path".')
             earlier = studies.get(name)  # MIMIC-CXR has an entry for each image of a study
             if earlier and earlier.split != split:
                 raise InputError(f"{annotation}: {name} is in both {earlier.split} and {split}")

@@ -1,7 +1,6 @@
 """Finds a dataset by its name, or recognises it by its files."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,15 +44,11 @@ def read_any(where: Source, finding_names: Sequence[str]) -> Found:
     names = {name: own_name(name) for name in finding_names}
     collection = dataset.read(dataclasses.replace(where, findings=",".join(names.values())))
 
-    @functools.cache  # so that studies still share their labels
-    def renamed(labels: tuple[tuple[str, bool], ...]) -> dict[str, bool] | None:
-        own = dict(labels)
-        return {name: own[key] for name, key in names.items() if key in own} or None
-
     def as_asked(study: Study) -> Study:
+        own = study.labels or {}
+        labels = {name: own[key] for name, key in names.items() if key in own}
         boxes = {name: study.boxes[key] for name, key in names.items() if key in study.boxes}
-        labels = renamed(tuple((study.labels or {}).items()))
-        return dataclasses.replace(study, labels=labels, boxes=boxes)
+        return dataclasses.replace(study, labels=labels or None, boxes=boxes)
 
     if names:
         collection.studies[:] = map(as_asked, collection.studies)

@@ -84,8 +84,8 @@ def read_dates(cells: Sequence[tuple[str, str]]) -> list[Order]:
     orders: list[Order] = []
     for (day, own), (_, cell) in zip(parts, cells, strict=True):
         time = own or _time(cell)  # midnight is what a spreadsheet adds to a date
-        is_known = days.get(day, 0) > _PLACEHOLDER
-        orders.append((days[day], time)[: 1 + bool(time)] if is_known else ())
+        order = (days.get(day, 0), time) if time else (days.get(day, 0),)
+        orders.append(order if order[0] > _PLACEHOLDER else ())
     return orders
 
 

@@ -52,8 +52,7 @@ def _check_size(size: int) -> None:
 def read_text(path: Path) -> str:
     """Returns a file's text, in whichever of ENCODINGS it was saved."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        data = file.read(MAX_BYTES + 1)
-    _check_size(len(data))
+        _check_size(len(data := file.read(MAX_BYTES + 1)))
     if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16):
         return ""
     from bs4.dammit import UnicodeDammit  # slow to import, and prediction seldom needs it
@@ -80,8 +79,8 @@ def parse_json(text: str) -> Any:
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
-        repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-        raise InputError(f"repeated keys: {', '.join(repeated[:10])}")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"it has repeated keys: {key}. Keep one of them.")
     return value
 
 
@@ -125,8 +124,9 @@ def fold(heading: str) -> str:
 
 
 def _merit(cells: Sequence[str], rate: Rating) -> tuple[int, int]:
-    """Ranks a row as the header. Of rows that rate alike, a lone cell is more likely a title."""
-    return rate(cells), min(2, sum(bool(cell.strip()) for cell in cells))
+    """Ranks a row as the header. Of rows that rate alike, the narrower is more likely a title."""
+    rating, width = rate(cells), sum(bool(cell.strip()) for cell in cells)
+    return rating, width if rating else min(2, width)
 
 
 def _delimited(text: str, rate: Rating) -> Grid:
@@ -151,7 +151,9 @@ def delimited_rows(body: Iterable[str], separator: str, width: int, number: int)
     def feed() -> Iterator[str]:
         for line in body:
             raw.append(line)
-            yield re.sub(r'"[ ]+(?=[\r\n]*$)', '"', line) if _ends_padded(raw) else line
+            # Spaces after a row's closing quote would make `csv` refuse it.
+            is_closed = '" ' in line and sum(each.count('"') for each in raw) % 2 == 0
+            yield re.sub(r'" +(?=[\r\n]*$)', '"', line) if is_closed else line
 
     try:
         for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
@@ -171,12 +173,6 @@ def delimited_rows(body: Iterable[str], separator: str, width: int, number: int)
             raw.clear()
     except csv.Error as error:
         raise InputError(f"line {number}: {error}. Check its quotes.") from error
-
-
-def _ends_padded(raw: Sequence[str]) -> bool:
-    """Returns whether spaces follow the row's closing quote, which `csv` would refuse."""
-    padded = raw[-1].rstrip("\r\n").endswith(" ") and raw[-1].rstrip().endswith('"')
-    return padded and sum(line.count('"') for line in raw) % 2 == 0
 
 
 def _swallows_rows(raw: Sequence[str], separator: str, width: int) -> bool:
@@ -204,11 +200,9 @@ def _workbook(path: Path, rate: Rating) -> Grid:
     ratings = {name: rate(sheets[name][start]) for name, start in starts.items()}
     name, *rivals = (name for name in sheets if ratings[name] == max(ratings.values()))
     if rivals and ratings[name]:
-        raise InputError(
-            f"the sheets {name!r} and {rivals[0]!r} both hold such a table. Join them, or hide one."
-        )
-    if others := [other for other in sheets if other != name]:
-        warn(f"{path}: only the sheet {name!r} is read, not {', '.join(map(repr, others))}")
+        raise InputError(f"the sheets {name!r} and {rivals[0]!r} both hold a table. Hide one.")
+    if len(sheets) > 1:
+        warn(f"{path}: of its {len(sheets)} sheets, only {name!r} is read.")
     headings, *rows = sheets[name][starts[name] :]
     padded = (row + [""] * (len(headings) - len(row)) for row in rows)
     return Grid(headings, enumerate(padded, starts[name] + 2), unit="row")

@@ -28,28 +28,18 @@ class RexrankFile:
         return self.text(id_, "context")
 
     def images(self, root: Path | None = None) -> dict[str, dict[Path, str]]:
-        """Returns each study's files, the key image first, with any views that are given.
+        """Returns each study's files, the key image first, under `root` or beside this file."""
+        return {id_: self._views(id_, root or self.path.parent) for id_ in self.studies}
 
-        Paths are relative to `root`, or else to this file's folder.
-        """
-        root = root or self.path.parent
-        return {
-            id_: {root / name: view for name, view in self._views(id_).items()}
-            for id_ in self.studies
-        }
-
-    def _views(self, id_: str) -> dict[str, str]:
-        names, views = (
-            _as_list(self.studies[id_].get(key)) for key in ("image_path", "frontal_lateral")
-        )
-        key_image = self.text(id_, "key_image_path")
-        names = names or _as_list(key_image)
+    def _views(self, id_: str, root: Path) -> dict[Path, str]:
+        study, key_image = self.studies[id_], self.text(id_, "key_image_path")
+        names = _as_list(study.get("image_path")) or _as_list(key_image)
         if not names or not all(name and isinstance(name, str) for name in names):
             raise InputError(f"{self.path}: study {id_[:60]} needs a list of files as image_path")
-        if len(views) != len(names):
+        if len(views := _as_list(study.get("frontal_lateral"))) != len(names):
             views = [""] * len(names)
         pairs = sorted(zip(names, views, strict=True), key=lambda pair: pair[0] != key_image)
-        return {name: view if isinstance(view, str) else "" for name, view in pairs}
+        return {root / name: view if isinstance(view, str) else "" for name, view in pairs}
 
 
 def read_rexrank(path: Path) -> RexrankFile | None:

@@ -38,11 +38,7 @@ def iter_table(
     """
     with naming(path):
         grid, places = open_table(Path(path), required, optional, aliases)
-        rows = user_rows(Path(path), grid, places, required, ids)
-        if first := next(rows, None):
-            yield from itertools.chain([first], rows)
-        else:
-            warn(f"{path}: it has no rows under its header")
+        yield from user_rows(Path(path), grid, places, required, ids)
 
 
 def read_table(path: Path | str, columns: Sequence[str]) -> list[Row]:

@@ -74,21 +74,21 @@ def test_a_workbooks_dates_have_no_time(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cells", "cause"),
+    "cells",
     [
-        (["3/4/2024", "4/3/2024"], "whether the day or the month"),
-        (["13/4/2024", "4/13/2024"], "whether the day or the month"),
-        (["24/01/31", "24/02/03"], "whether the year"),
-        (["2024-03-04", "13/4/2024"], "mixes ways"),
-        (["soon", "19000101"], "no date that can be read"),
+        ["3/4/2024", "4/3/2024"],
+        ["13/4/2024", "4/13/2024"],
+        ["24/01/31", "24/02/03"],
+        ["2024-03-04", "13/4/2024"],
+        ["soon", "19000101"],
     ],
 )
-def test_an_unclear_order_is_named_only_when_priors_are_wanted(tmp_path, capsys, cells, cause):
+def test_an_unclear_order_is_named_only_when_priors_are_wanted(tmp_path, capsys, cells):
     studies = table(tmp_path, "date", *cells)
     assert [study.order for study in studies] == [(), ()] and not capsys.readouterr().err
     warn_of_unknown_order(studies)
     said = " ".join(capsys.readouterr().err.split())
-    assert "'date'" in said and cause in said
+    assert "2 studies have no known order" in said and "2024-01-31" in said
 
 
 def test_headers_give_the_order_unless_they_have_one_date(tmp_path):

@@ -99,7 +99,7 @@ def test_other_headings_and_cells_that_stand_for_nothing(tmp_path):
     [
         ("report,mrn\nFine.,1", "findings", "no column 'image', nor an 'accession number'"),
         ("image,words\na,Fine.", "findings", "no column 'report'"),
-        ("image,report\na,Fine.", "both", "needs an impression column, or reports with headings"),
+        ("image,report\na,Fine.", "both", "needs an impression column, or headed reports"),
     ],
 )
 def test_what_a_table_lacks_is_named(tmp_path, text, section, message):

@@ -139,7 +139,6 @@ STUDIO = {"x": 10, "y": 10, "width": 40, "height": 40, "rectanglelabels": ["Mass
         " | a,Hernia,1,1,9,9,200,100 | b,No finding,0,0,1,1,200,100",
         "image,x,y,w,h,mass,edema | a,20,10,80,40,1,0 | a,1,1,9,9,0,1 | b,,,,,0,0",
         "image,x,y,width,height,mass | a,20,10,80,40,1 | b,,,,,0",
-        "image,mass,edema,mass_x,mass_y,mass_w,mass_h | a,1,1,20,10,80,40 | b,0,0,,,,",
         "image,class,reader,x1,y1,x2,y2 | a,Mass,A,20,10,100,50 | b,Mass,A,1,1,9,9"
         " | b,Normal,B,,,, | b,Normal,C,,,,",
         format_csv(["image", "label"], [["a", json.dumps([STUDIO])], ["b", "[]"]]),

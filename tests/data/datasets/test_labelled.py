@@ -42,7 +42,7 @@ def test_chestx_ray14_labels_seven_groups(tmp_path):
 
 def test_a_source_with_reports_is_known_by_its_files(tmp_path):
     found = read(invent_mimic(tmp_path, 6))
-    assert (found.kind, found.has_reports, len(found.collection.studies)) == ("mimic_cxr", True, 6)
+    assert (found.kind, len(found.collection.studies)) == ("mimic_cxr", 6)
     assert found.equalized
 
 
@@ -72,7 +72,7 @@ def test_chestx_ray14_as_it_is_downloaded(tmp_path, layout):
     source = chestx_ray14(tmp_path / "nih", layout)
     found = read(source, ["nodule", "hernia", "pneumothorax", "aorta"])
     first, *_ = studies = found.collection.studies
-    assert (found.kind, found.has_reports, len(studies)) == ("chestx_ray14", False, 12)
+    assert (found.kind, len(studies)) == ("chestx_ray14", 12)
     assert first.labels == {"nodule": True, "hernia": True, "pneumothorax": False}
     assert (first.positions, first.boxes) == (("AP",), {"nodule": ((0.25, 0.5, 0.5, 0.625),)})
     parts, _ = split_studies(studies, split_file=None, seed=0)
@@ -130,7 +130,7 @@ def test_chexpert_plus_in_chunks_and_anonymised_apart(tmp_path):
     images = [f"png_chexpert_plus_chunk_{n % 2}/PNG/{view}.png" for n, view in enumerate(VIEWS)]
     write_table(tmp_path, "\n".join([header, *rows]), *images, name="df_chexpert_plus_240401.csv")
     found = read(tmp_path)
-    assert (found.kind, found.has_reports) == ("chexpert", True)
+    assert found.kind == "chexpert"
     assert [(s.report[-2], len(s.images), s.split) for s in found.collection.studies] == [
         ("A", 2, "train"),
         ("C", 1, "train"),

@@ -78,13 +78,19 @@ def test_a_patient_in_the_path_cannot_cross_the_tables_own_split(tmp_path):
         split_studies(read(tmp_path, "image,report,split", rows), split_file=None, seed=0)
 
 
-@pytest.mark.parametrize("heading", ["Anon Patient Key", "person_id", "PID", "Patient Name"])
+@pytest.mark.parametrize(
+    "heading", ["Anon Patient Key", "person_id", "PID", "Patient No.", "Hospital Number"]
+)
 def test_other_headings_of_the_patient(tmp_path, heading):
     studies = read(
         tmp_path, f"image,report,{heading}", [f"{c}.png,A.,Quill{c > 'b'}" for c in "abcd"]
     )
     assert sizes(studies) == (4, 2)
-    assert ("Quill" in studies[0].patient) == (heading != "Patient Name")
+
+
+def test_a_name_is_not_taken_for_a_patients_id(tmp_path):
+    (study,) = read(tmp_path, "image,report,Patient Name", ["a.png,Quill has a mass.,Quill"])
+    assert study.no_patient and "Quill" not in study.patient + study.report
 
 
 @pytest.mark.parametrize("column", ["image", "accession"])

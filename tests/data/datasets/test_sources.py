@@ -168,9 +168,12 @@ def test_without_a_study_column_each_image_is_a_study_and_a_patient(tmp_path):
     [
         ("a.png,A.,1,p,train\nb.png,B.,2,p,test", "patient p is in both train and test"),
         ("a.png,A.,1,p1,train\nb.png,B.,2,P1,test", "patient p1 is in both train and test"),
-        ("a.png,A.,1,p,train\nmore/../a.png,B.,2,q,test", "lines 2 and 3: the image .* both split"),
+        (
+            "a.png,A.,1,p,train\nmore/../a.png,B.,2,q,test",
+            "lines 2 and 3: the image .* two studies",
+        ),
         ("a.png,A.,1,007,train\nb.png,B.,2,7.0,test", "patient 007 is in both"),
-        ("a.png,A.,1,p,\na.png,B.,2,q,", "both study '1' and study '2'"),
+        ("a.png,A.,1,p,\na.png,B.,2,q,", "is in two studies"),
         ("a.png,A.,1,p,train\nb.png,B.,1,p,train", "study 1 has more than one report"),
         ("a.png,A.,1,p,train\nb.png,A.,1,p,test", "study 1 has more than one split"),
         ("a.png,A.,1,p,2", "line 2: split '2' is not"),

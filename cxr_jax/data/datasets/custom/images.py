@@ -96,10 +96,8 @@ def _views(row: ImageRow, folder: Path) -> list[ImageRow]:
     cells = [cell.strip() for cell in row.listed.split(";") if cell.strip()]
     study = row.study or "+".join(Path(cell).stem for cell in cells)
     # Its boxes are on the first, and its one view cannot be that of both.
-    return [
-        replace(row, listed=cell, study=study, view="", boxes={} if i else row.boxes)
-        for i, cell in enumerate(cells)
-    ]
+    views = [replace(row, listed=cell, study=study, view="") for cell in cells]
+    return views[:1] + [replace(view, boxes={}) for view in views[1:]]
 
 
 def _index(folder: Path) -> dict[str, list[Path]]:
@@ -153,16 +151,11 @@ def _fill_patients(rows: Sequence[ImageRow], headers: Mapping[Path, Header]) -> 
     if len(set(ids.values())) == 1 and not any(row.patient for row in rows):  # an anonymiser's
         ids = {}
     for row, image in blank:
-        row.patient = ids.get(image) or _public_patient(image)
+        matches = (pattern.search(image.as_posix()) for pattern in _PUBLIC_NAMES)
+        public = [_PUBLIC_NAMES[match.re].format(match[1]) for match in matches if match]
+        row.patient = ids.get(image) or next(iter(public), "")
         if not (row.patient or row.study) and image in headers and headers[image].study_uid:
             row.patient = UNNAMED + headers[image].study_uid  # keeps a study's views together
     spellings: dict[str, str] = {}
     for row in rows:
         row.patient = spellings.setdefault(id_key(row.patient), row.patient)
-
-
-def _public_patient(image: Path) -> str:
-    for pattern, spelling in _PUBLIC_NAMES.items():
-        if match := pattern.search(image.as_posix()):
-            return spelling.format(match[1])
-    return ""

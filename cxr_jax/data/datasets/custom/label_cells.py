@@ -93,9 +93,8 @@ def read_boxes(cell: str, in_order: bool) -> list[Entry]:
 
 def is_box(parts: Mapping[str, Any]) -> bool:
     """Returns whether these values of BOX_KEY are enough for a box."""
-    return any(
-        parts.keys() >= {"left", "top", *end} for end in (("right", "bottom"), ("width", "height"))
-    )
+    ends = ("right", "bottom"), ("width", "height")
+    return any(parts.keys() >= {"left", "top", *end} for end in ends)
 
 
 def box_of(parts: Mapping[str, Any]) -> Box:
@@ -140,8 +139,7 @@ def _entries(value: Any) -> Iterator[Entry]:
 
 
 def _keyed_box(fields: Mapping[str, Any]) -> Box | None:
-    parts = {BOX_KEY[key]: value for key, value in fields.items() if key in BOX_KEY}
-    if not is_box(parts):
+    if not is_box(parts := {BOX_KEY[key]: fields[key] for key in fields if key in BOX_KEY}):
         return None
     if fields.get("rotation"):
         raise InputError("a box is rotated. Draw it upright.")

@@ -1,19 +1,14 @@
 """Finds the columns of a user's table that hold labels, and reads each image's labels and boxes."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.custom import label_cells
-from cxr_jax.data.datasets.custom.label_cells import (
-    Entry,
-    is_flag,
-    is_unknown,
-    read_entries,
-    read_flag,
-)
+from cxr_jax.data.datasets.custom.label_cells import Entry, is_unknown, read_entries, read_flag
 from cxr_jax.data.study import Box
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.formats import fold
@@ -49,13 +44,13 @@ class LabelColumns:
 
     def __init__(self, columns: Columns, asked: Sequence[str], has_reports: bool) -> None:
         self.columns, self.asked = columns, tuple(asked)
-        self.reader = next((h for h in columns if _READER.fullmatch(fold(h))), None)
+        self._reader = [h for h in columns if _READER.fullmatch(fold(h))][:1]
         self._box_cells, self._box_numbers = _box_columns(columns, asked)
         boxed = [*self._box_cells, *self._box_numbers.values()]
         filled = {
             heading: counts
             for heading, cells in columns.items()
-            if heading not in (self.reader, *boxed) and (counts := Counter(filter(None, cells)))
+            if heading not in (*self._reader, *boxed) and (counts := Counter(filter(None, cells)))
         }
         share = {heading: _share_of_flags(counts) for heading, counts in filled.items()}
         # Beside a report, "Effusion" may describe one, and "Device" may always name the scanner.
@@ -63,7 +58,7 @@ class LabelColumns:
         meant = [n for n in asked if n not in _COMMON or not (has_reports or n == "device")]
         flags = [h for h in filled if share[h] >= 0.5 or any(counts_for(n, h) for n in meant)]
         listed = {
-            h: _labels_in(filled[h])
+            h: dict.fromkeys(entry.label for cell in filled[h] for entry in read_entries(cell))
             for h in filled
             # Beside a report, a diagnosis is what the patient was sent with.
             if LIST.fullmatch(fold(h)) or (not has_reports and _DIAGNOSIS.fullmatch(fold(h)))
@@ -72,49 +67,42 @@ class LabelColumns:
         self._flags = {h: own for h in flags if (own := [n for n in asked if counts_for(n, h)])}
         self._lists = [h for h in listed if any(map(self._named, listed[h]))]
         self._listed = {n for h in self._lists for label in listed[h] for n in self._named(label)}
-        answers = [
+        self._answer = [
             h
             for h in (filled if self._lists else ())
             if _ANSWER.fullmatch(fold(h))
             or (h in flags and _MAY_ANSWER.fullmatch(fold(h)) and self._adds_to_list(h))
-        ]
-        self._answer = answers[0] if answers else ""
+        ][:1]
         # The columns of all findings, asked for or not, show whether a row was read at all.
-        self._findings = [h for h in flags if h in self._flags or _is_finding(h)] + answers[:1]
+        self._findings = [h for h in flags if h in self._flags or _is_finding(h)] + self._answer
         self._unexplained = [h for h in flags if h not in self._findings and share[h] == 1]
 
         self._writes_zeros = any(_is_nothing(h) or _has_zero(h, filled[h]) for h in self._findings)
         self._writes_nothing = any(_says_nothing(c) for h in self._lists for c in filled[h])
-        self._refuse_minus_one_for_no(filled)
+        if not any(map(_is_nothing, self._findings)):
+            self._refuse_minus_one_for_no(filled)
 
         flagged = {name for own in self._flags.values() for name in own}
         self.names = [name for name in asked if name in flagged | self._listed]
-        aids = [*answers[:1], *boxed, *filter(None, [self.reader])] if self.names else []
+        aids = [*self._answer, *boxed, *self._reader] if self.names else []
         self.used = [*self._flags, *self._lists, *aids]
         offered = [h for h in flags if share[h] == 1 and h not in self.used]
         offered += [label for h in listed for label in listed[h] if not self._named(label)]
         # Findings that the table seems to label, and that nobody asked for.
-        self.spare = [
-            name
-            for name in dict.fromkeys(map(own_name, offered))
-            if name[:1].isalpha() and not _is_nothing(name)
-        ]
+        names = dict.fromkeys(map(own_name, offered))
+        self.spare = [name for name in names if name[:1].isalpha() and not _is_nothing(name)]
         self.disagreements = 0  # images on which the readers differ
-        self._cache: dict[tuple[str, ...], Labels] = {}  # so that images share their labels
+        self._cache: dict[tuple[str, ...], Labels] = {}  # most images have the same few cells
 
     def read(self, rows: Sequence[int]) -> tuple[Labels, Boxes]:
         """Reads one image's rows. Most of its readers decide each finding, and a tie is unknown."""
-        readers: dict[str, list[int]] = {}
+        readers: dict[tuple[str, ...], list[int]] = {}
         for row in rows:
-            reader = self.columns[self.reader][row] if self.reader else ""
-            readers.setdefault(reader, []).append(row)
+            readers.setdefault(self._cells(self._reader, [row]), []).append(row)
         boxes: Boxes = {}
         votes = []
         for own in readers.values():
-            key = tuple(
-                self.columns[h][row] for h in (*self._findings, *self._lists) for row in own
-            )
-            if key not in self._cache:
+            if (key := self._cells(self._findings + self._lists, own)) not in self._cache:
                 self._cache[key] = self._labels(own)
             votes.append(self._cache[key])
             for name, box, is_label in (drawn for row in own for drawn in self._boxes(row)):
@@ -136,9 +124,7 @@ class LabelColumns:
 
     def _labels(self, rows: Sequence[int]) -> Labels:
         """Returns what one reader says of one image."""
-        unread = self._writes_zeros and not any(
-            self.columns[heading][row] for heading in self._findings for row in rows
-        )
+        unread = self._writes_zeros and not any(self._cells(self._findings, rows))
         said: dict[str, bool | None] = {}
         for label, (heading, cells) in self._statements(rows).items():
             flags = {read_flag(heading, cell) for cell in cells if cell}
@@ -147,7 +133,7 @@ class LabelColumns:
             is_blank = not flags and not unread
             said[label] = True in flags or (False if False in flags or is_blank else None)
         meanings = {label: self._flags.get(label) or self._named(label) for label in said}
-        listed = self._from_lists(rows, overruled=said)
+        listed = {} if self._answer else self._from_lists(rows, overruled=said)
         labels = {}
         for name in self.names:
             values = [said[label] for label in said if name in meanings[label]]
@@ -161,26 +147,21 @@ class LabelColumns:
     def _statements(self, rows: Sequence[int]) -> dict[str, tuple[str, list[str]]]:
         """Returns the column and the cells that say yes or no to each label."""
         found = {h: (h, [self.columns[h][row] for row in rows]) for h in self._flags}
-        for row in rows if self._answer else ():
-            cell = self.columns[self._answer][row]
+        for heading, row in itertools.product(self._answer, rows):
+            cell = self.columns[heading][row]
             for label, _ in self._entries(row):
-                denies_all = _is_nothing(label) and cell and read_flag(self._answer, cell)
+                denies_all = _is_nothing(label) and cell and read_flag(heading, cell)
                 for each in self._listed if denies_all else [label]:
-                    _, cells = found.setdefault(each, (self._answer, []))
-                    cells.append("0" if denies_all else cell)
+                    found.setdefault(each, (heading, []))[1].append("0" if denies_all else cell)
         return found
 
     def _from_lists(self, rows: Sequence[int], overruled: Iterable[str]) -> dict[str, bool | None]:
         """Returns what the lists say, less the entries that have columns of their own."""
-        if self._answer:
-            return {}
-        cells = [self.columns[h][row] for h in self._lists for row in rows]
+        cells = self._cells(self._lists, rows)
         labels = {entry.label for row in rows for entry in self._entries(row)}
         labels = {x for x in labels if not any(is_same(x, heading) for heading in overruled)}
         present = {name for label in labels for name in self._named(label)}
-        if present and any(
-            all(_says_nothing(self.columns[h][r]) for h in self._lists) for r in rows
-        ):
+        if present and any(all(map(_says_nothing, self._cells(self._lists, [r]))) for r in rows):
             raise _contradiction(min(present))
         unread = any(map(is_unknown, cells)) or (self._writes_nothing and not any(cells))
         return {name: name in present or (None if unread else False) for name in self._listed}
@@ -216,6 +197,9 @@ class LabelColumns:
             )
         return labels[0] if labels else ""
 
+    def _cells(self, headings: Iterable[str], rows: Sequence[int]) -> tuple[str, ...]:
+        return tuple(self.columns[heading][row] for heading in headings for row in rows)
+
     def _entries(self, row: int) -> list[Entry]:
         return [entry for h in self._lists for entry in read_entries(self.columns[h][row])]
 
@@ -229,14 +213,10 @@ class LabelColumns:
 
     def _refuse_minus_one_for_no(self, filled: Mapping[str, Counter[str]]) -> None:
         """Refuses a -1 that may mean no. CheXpert's, which means uncertain, stands beside zeros."""
-        if any(map(_is_nothing, self._findings)):
-            return
-        for heading in (*self._flags, *filter(None, [self._answer])):
-            cells = filled[heading]
-            says_no = _has_zero(heading, cells) or (
-                self._writes_zeros and "" in self.columns[heading]
-            )
-            if not says_no and any(map(label_cells.MINUS_ONE.fullmatch, cells)):
+        for heading in (*self._flags, *self._answer):
+            is_blank_no = self._writes_zeros and "" in self.columns[heading]
+            says_no = is_blank_no or _has_zero(heading, filled[heading])
+            if not says_no and any(map(label_cells.MINUS_ONE.fullmatch, filled[heading])):
                 raise InputError(
                     f"the column {heading!r} has -1 and no 0, so -1 may mean absent or uncertain. "
                     "Write 0 for absent, 'uncertain' for uncertain, or NA for unknown."
@@ -247,12 +227,10 @@ def are_lists(cells: Sequence[str], names: Sequence[str]) -> bool:
     """Returns whether a column "Findings" holds lists such as Mass|Edema, and not reports."""
 
     def is_list(cell: str) -> bool:
-        known = (
-            any(counts_for(n, e.label) for n in (*names, *_COMMON)) for e in read_entries(cell)
-        )
+        known = (any(counts_for(n, e.label) for n in findings) for e in read_entries(cell))
         return "|" in cell or cell.startswith(("[", "{")) or all(known)
 
-    counts = Counter(filter(None, cells))
+    findings, counts = (*names, *_COMMON), Counter(filter(None, cells))
     lists = [] if any(map(_is_prose, counts)) else list(filter(is_list, counts))
     return not all(map(_is_nothing, lists)) and 2 * sum(counts[c] for c in lists) > counts.total()
 
@@ -262,11 +240,7 @@ def _findings_in(label: str, names: tuple[str, ...]) -> list[str]:
     """Returns the findings that a list's entry affirms: "laminar atelectasis" is atelectasis."""
     read = asserted(label.replace("_", " "), names)
     # A broader label does not affirm the narrower one: "Nodule/Mass" need not be a mass.
-    return [
-        name
-        for name in names
-        if counts_for(name, label) or (name in read and not counts_for(label, name))
-    ]
+    return [n for n in names if counts_for(n, label) or (n in read and not counts_for(label, n))]
 
 
 def _box_columns(columns: Columns, asked: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -281,18 +255,15 @@ def _box_columns(columns: Columns, asked: Sequence[str]) -> tuple[dict[str, str]
     return whole, numbers if label_cells.is_box(numbers) else {}
 
 
-def _labels_in(cells: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(entry.label for cell in cells for entry in read_entries(cell)))
-
-
 def _share_of_flags(cells: Counter[str]) -> float:
     """Returns the share of yes and no among the cells that say something."""
     said = {cell: count for cell, count in cells.items() if not is_unknown(cell)}
-    return sum(said[cell] for cell in said if is_flag(cell)) / sum(said.values()) if said else 0.5
+    flags = filter(label_cells.is_flag, said)
+    return sum(said[cell] for cell in flags) / sum(said.values()) if said else 0.5
 
 
 def _has_zero(heading: str, cells: Iterable[str]) -> bool:
-    return any(is_flag(cell) and not read_flag(heading, cell) for cell in cells)
+    return any(label_cells.is_flag(cell) and not read_flag(heading, cell) for cell in cells)
 
 
 def _is_finding(heading: str) -> bool:

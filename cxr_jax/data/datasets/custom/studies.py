@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,12 +41,12 @@ def read(where: Source) -> Iterator[Listed]:
     if not tables:
         raise InputError(f"{path}: no public dataset is here. Name a table of reports or labels.")
     rows = [row for t in tables for row in read_rows(t, where.section, names, split=tables[t])]
-    folder = where.image_folder if where.images else chexpert.download_folder(rows[0].table)
+    folder = where.image_folder(chexpert.download_folder(rows[0].table))
     if rows[0].listed is None:
-        rows, spare = find_by_accession(rows, folder.resolve())
+        rows, spare = find_by_accession(rows, folder)
         yield from ["no row has its accession number"] * spare
     else:
-        rows = find_by_name(rows, folder.resolve())
+        rows = find_by_name(rows, folder)
     fill_from_files(rows)
     for name, own in _group(rows).items():
         is_lost = own[0].listed is None and not own[0].image
@@ -98,10 +99,8 @@ def _study(name: str, rows: Sequence[ImageRow], where: Source) -> Study:
         text = text and scrub(text, personal)
     cells = dict.fromkeys(cell for row in rows for cell in (row.indication, row.history) if cell)
     indication = " ".join(map(indication_cell, cells)).strip() or cut_indication(report)
-    labels = rows[0].labels
-    if len(rows) > 1:  # a finding is present if any view shows it
-        said = [pair for row in rows for pair in (row.labels or {}).items()]
-        labels = dict(said) | {finding: True for finding, present in said if present} or labels
+    said = [pair for row in rows for pair in (row.labels or {}).items()]
+    labels = dict(said) | {finding: True for finding, present in said if present}  # in any view
     views = {row.image: row.view for row in rows if row.image}
     patient = patient or UNNAMED + plain_number(name)
     is_known = where.one_study_per_patient or not patient.startswith(UNNAMED)
@@ -112,7 +111,7 @@ def _study(name: str, rows: Sequence[ImageRow], where: Source) -> Study:
         images=tuple(views),
         positions=tuple(views.values()),
         report=text,
-        labels=labels,
+        labels=labels or rows[0].labels,
         split=split or None,
         indication=indication and scrub(" ".join(indication.split()), personal),
         order=min((row.order for row in rows if row.order), default=()),
@@ -129,20 +128,19 @@ def _boxes(row: ImageRow, image: Path) -> dict[str, tuple[Box, ...]]:
     """Returns a row's boxes as shares of its image. Numbers above 1 are pixels."""
     from cxr_jax.data.xray.reader import read_xray  # slow to import, and few tables have boxes
 
-    in_pixels = any(max(box) > 1 for boxes in row.boxes.values() for box in boxes)
-    height, width = read_xray(image).shape if in_pixels else (1, 1)
-
-    def shares(box: Box) -> Box:
-        left, top, right, bottom = box
+    drawn = [box for boxes in row.boxes.values() for box in boxes]
+    height, width = read_xray(image).shape if max(map(max, drawn)) > 1 else (1, 1)
+    for left, top, right, bottom in drawn:
         if not (0 <= left < right <= width and 0 <= top < bottom <= height):
             raise InputError(
-                f"{row.table}, line {row.line}: the box {' '.join(f'{x:g}' for x in box)} is not "
-                f"left, top, right and bottom within its image of {width} by {height}. If the "
+                f"{row.table}, line {row.line}: the box {left:g} {top:g} {right:g} {bottom:g} is "
+                f"not left, top, right and bottom within its image of {width} by {height}. If the "
                 "images were resized, scale the boxes too."
             )
-        return Box(left / width, top / height, right / width, bottom / height)
-
-    return {name: tuple(map(shares, boxes)) for name, boxes in row.boxes.items()}
+    return {
+        name: tuple(Box(*map(operator.truediv, box, (width, height) * 2)) for box in boxes)
+        for name, boxes in row.boxes.items()
+    }
 
 
 def _agreed(study: str, rows: Sequence[ImageRow], column: str) -> str:

@@ -16,27 +16,14 @@ from cxr_jax.data.splits import split_name
 from cxr_jax.data.study import Order
 from cxr_jax.data.tables.cells import or_blank, read_dates
 from cxr_jax.data.tables.formats import ABSENT, fold, naming
-from cxr_jax.data.tables.rows import (
-    MAX_CELL,
-    Row,
-    listing,
-    locate,
-    open_table,
-    quoting,
-    unused,
-    user_rows,
-)
+from cxr_jax.data.tables.rows import Row, listing, locate, open_table, quoting, unused, user_rows
 from cxr_jax.data.xray.files import IMAGE_COLUMNS
 from cxr_jax.findings.names import GROUPS, KNOWN
 from cxr_jax.findings.terms import knows
 from cxr_jax.text.sections import has_headings
 
-
-def _numbered(*nouns: str) -> tuple[str, ...]:
-    return tuple(f"{noun} {end}" for noun in nouns for end in ("", "id", "number", "no", "num"))
-
-
-_ACCESSION = _numbered("accession", "acc")
+_NUMBERED = ("", "id", "number", "no", "num")
+_ACCESSION = [f"{noun} {end}" for noun in ("accession", "acc") for end in _NUMBERED]
 _ALIASES = {
     "image": (
         *(*IMAGE_COLUMNS, "path_to_image", "image_name", "image_file_name", "image_index"),
@@ -46,14 +33,11 @@ _ALIASES = {
     "section_findings": (),
     "impression": ("section_impression", "impressions", "conclusion"),
     "study": (
-        *("study_id", *_ACCESSION, "id", *_numbered("study"), "exam_id", "study_instance_uid"),
-        *("study_uid", "uid", "report_id"),
+        *("study_id", *_ACCESSION, "id", "study_number", "study_no", "exam_id"),
+        *("study_instance_uid", "study_uid", "uid", "report_id"),
     ),
     "accession": _ACCESSION,
-    "patient": (
-        *("patient_id", "subject", "subject_id", "mrn", *_numbered("patient", "subject", "pat")),
-        *("deid_patient_id", "patient_mrn", "medical_record_number", "hospital_number"),
-    ),
+    "patient": ("patient_id", "subject", "subject_id", "mrn", "patient_number", "deid_patient_id"),
     "split": ("set", "subset", "partition", "split_name", "data_split", "dataset_split"),
     "view": ("view_position", "projection", "frontal_lateral", "frontal/lateral"),
     "ap/pa": (),
@@ -70,7 +54,7 @@ _COUNT = re.compile(r"\d{1,4}(\.0)?")  # a longer number is an id, which need no
 # These match folded headings.
 _PATIENT = re.compile(
     r".*(patient|subject|person|participant|\bpt)(u?id|identifier|key|code|hash|number|nr)"
-    r".{0,8}|.*mrn(hash)?|pid|empi|(nhs|chart)(number|no)"
+    r".{0,8}|.*mrn(hash)?|pid|empi|patid|(patient|nhs|chart|hospital|medicalrecord)(number|num|no)"
 )
 _PERSONAL = re.compile(
     r"((patient'?s?|pt|full|first|last|middle|given|family|sur|fore)?name)|dob|.*birth.*|ssn"
@@ -114,8 +98,8 @@ def read_rows(table: Path, section: str, names: Sequence[str], split: str) -> li
         if may_list and are_lists(_column(body.values(), places["report"]), names):
             del places["report"]
         grid = dataclasses.replace(grid, rows=iter(body.items()))
-        ids = "study", "patient"
-        if not (records := dict(user_rows(table, grid, places, ("image", "report"), ids))):
+        records = dict(user_rows(table, grid, places, ("image", "report"), ("study", "patient")))
+        if not records:
             raise InputError("the table has no rows under its header.")
         headings = [heading.strip() for heading in grid.headings]
         others = {
@@ -134,11 +118,9 @@ def read_rows(table: Path, section: str, names: Sequence[str], split: str) -> li
         rows = list(_rows(table, records, others, split))
         if labelled.names:
             _add_labels(rows, labelled)
-        headed = "impression" in places or any(has_headings(row.report) for row in rows)
-        if section != "findings" and "report" in places and not headed:
-            raise InputError(
-                f"section {section!r} needs an impression column, or reports with headings."
-            )
+    headed = "impression" in places or any(has_headings(row.report) for row in rows)
+    if section != "findings" and "report" in places and not headed:
+        raise InputError(f"{table}: {section!r} needs an impression column, or headed reports.")
     # The review page's download has a column for each finding, also where none was marked.
     spare = [h for h in others if h not in labelled.used and not all(map(is_unknown, others[h]))]
     if spare or labelled.spare:
@@ -239,7 +221,7 @@ def _column(body: Iterable[Sequence[Any]], place: int) -> list[str]:
             return json.dumps(value, ensure_ascii=False)
         if value is ABSENT or value is None or value != value:
             return ""
-        cell = str(value).strip()[:MAX_CELL]
+        cell = str(value).strip()
         return cell[1:] if cell.startswith(("'-", "'+")) else cell  # as spreadsheets protect -1
 
     return [text(cells[place]) if place < len(cells) else "" for cells in body]

@@ -1,6 +1,6 @@
-"""Chooses the studies and the section to score, and says what is left out."""
+"""Pairs predictions with references, chooses what to score, and refuses where that is in doubt."""
 
-import dataclasses
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,26 +8,33 @@ from typing import Any, NamedTuple
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.datasets.iu_xray import mesh_labels
-from cxr_jax.data.tables.cells import id_key, or_blank
+from cxr_jax.data.tables.cells import id_key, or_blank, study_number
 from cxr_jax.data.tables.formats import fold
-from cxr_jax.data.tables.rows import Row, listing, quoting
-from cxr_jax.evaluation.pairing import ById, pair, study_key
+from cxr_jax.data.tables.rows import listing, quoting
 from cxr_jax.evaluation.report_files import (
+    IDS,
     IMPRESSIONS,
     MAX_REPORT,
-    PATIENTS,
+    PLAIN,
+    Record,
     Reports,
-    all_of,
+    check_id_column,
     role_of,
-    section_of,
 )
 from cxr_jax.text.sections import has_headings
 
 Split = Mapping[str, list[dict[str, Any]]]
+ById = dict[str, Record]
+Pairs = Sequence[tuple[Record, Record]]  # a prediction, and its reference
 
 AS_GIVEN = "as given"  # the section of reports that have no headings
+RUN_KEYS = {"patient", "labels", "images"}  # mark a run's split.json, which holds one section
 _LEARNT = {"test": ("train", "val"), "val": ("train",)}  # by the part that is scored
+_NOT_TESTED = "if they are not test studies, pass --split_file"
+_PATIENT = r"(deid)?patient(id|number|no)?|subject(id)?|mrn|medicalrecordnumber"  # a heading
 _PATIENT_IN_NAME = re.compile(r"(?<![a-z\d])(?:p(\d{8})|(patient\d+))(?!\d)")  # MIMIC's, CheXpert's
+# Prose that stands beside reports, and is never one.
+_ASIDES = "indication|history|comparison|technique|context|prompt|question|instruction|impression"
 
 
 class Facts(NamedTuple):
@@ -38,8 +45,7 @@ class Facts(NamedTuple):
     labels: Mapping[str, bool] | None = None
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Matched:
+class Matched(NamedTuple):
     """The studies to score, sorted by id."""
 
     ids: list[str]  # as the references spell them
@@ -52,8 +58,8 @@ class Matched:
 
 
 def match(
-    predictions: Reports,
-    references: Reports,
+    ours: Reports,
+    theirs: Reports,
     split: Split,
     *,
     section: str | None = None,
@@ -61,7 +67,7 @@ def match(
     id_column: str | None = None,
     on: str = "test",
 ) -> Matched:
-    """Gives each reference of the scored part its prediction, or refuses.
+    """Gives each reference of the scored part (`theirs`) its prediction (`ours`), or refuses.
 
     `section` cuts every report. Without it, only those with headings are cut: to `usual_section`
     if that is given, and otherwise to the one that the references have.
@@ -69,24 +75,41 @@ def match(
     listed = _index(split)
 
     def look_up(id_: str) -> Facts:
-        return listed.get(id_) or listed.get(study_key(id_), Facts())
+        return listed.get(id_) or listed.get(_key(id_), Facts())
 
-    rows, written = pair(predictions, references, id_column, lambda id_: look_up(id_).part == on)
-    facts = {}
-    for id_ in rows | written:
-        is_numbered = id_.isdecimal() and "id" not in (rows.get(id_) or written[id_])
-        known = Facts() if is_numbered else look_up(id_)
-        facts[id_] = _add_facts(known, rows.get(id_, {}), written.get(id_, {}))
+    own, other = _id_columns(ours, theirs, id_column)
+    rows, written = theirs.by_id(other), ours.by_id(own)
+    if own and other:
+        written = _by_id(written, rows, ours.name)
+    elif not _is_one_file(ours, theirs):
+        tested = [id_ for id_ in rows if other and look_up(id_).part == on]
+        written = _by_position(ours, theirs, rows, tested)
+    pairs = [(written[id_], rows[id_]) for id_ in written if id_ in rows]
+    _check_columns(ours, theirs, pairs)
+    if own and other and not id_column:
+        by_count = _counts_rows(_keys(ours, own)) or _counts_rows(_keys(theirs, other))
+        _check_pairs(ours, theirs, pairs, by_count)
+    facts = {  # a row's number is no id, so the split is not asked about it
+        id_: _facts(look_up(id_) if other else Facts(), rows.get(id_), written.get(id_))
+        for id_ in rows | written
+    }
 
     patients = {_patient(entry) for part in _LEARNT[on] for entry in split.get(part, ())} - {None}
     learnt = {id_ for id_, x in facts.items() if x.part in _LEARNT[on] or x.patient in patients}
-    seen = [id_ for id_ in written if id_ in learnt]
-    _say_learnt(seen, len(written), predictions.name, on)
-    written = {id_: row for id_, row in written.items() if id_ not in learnt}
+    if seen := [id_ for id_ in written if id_ in learnt]:
+        cause = f"they or their patients are in the split's {' or '.join(_LEARNT[on])} part"
+        if len(seen) == len(written):
+            raise InputError(
+                f"{ours.name}: the model has learnt from all {len(seen):,} studies, since {cause}. "
+                "Score other studies, or validation studies with --on=val. If two hospitals only "
+                "share their numbering, give the ids a prefix."
+            )
+        warn(f"left out {len(seen):,} of {len(written):,} studies, since {cause}: {listing(seen)}")
+    written = {id_: record for id_, record in written.items() if id_ not in learnt}
     if unknown := [id_ for id_ in written if id_ not in rows]:
         raise InputError(
-            f"{predictions.name}: {len(unknown):,} of {len(written):,} ids are missing from "
-            f"{references.name}: {listing(unknown)}. --id_column names other ids."
+            f"{ours.name}: {len(unknown):,} of {len(written):,} ids are missing from "
+            f"{theirs.name}: {listing(unknown)}. --id_column names other ids."
         )
 
     # A part is scored whole or not at all, since to leave out hard studies would raise the scores.
@@ -94,24 +117,18 @@ def match(
     due = {id_: row for id_, row in rows.items() if id_ not in learnt and facts[id_].part in parts}
     if others := len(rows.keys() - due.keys() - set(seen)):
         say(f"Left out {others:,} references from outside the scored part of the split.")
-    section, truth, texts = _cut(due, written, references, section, usual_section)
-    empty = _without_reference(truth, facts, references, section)
-    ids = sorted(due.keys() - empty)
-    _refuse_missing(ids, written, predictions, references, has_parts=bool(split))
-    for file, reports in (predictions, texts), (references, truth):
-        if long := [id_ for id_, text in reports.items() if len(text) > MAX_REPORT]:
-            raise InputError(
-                f"{file.name}: reports over {MAX_REPORT:,} characters: {listing(long)}"
-            )
-    if withheld := [id_ for id_ in ids if _is_withheld(written[id_])]:
-        warn(
-            f"{predictions.name}: {len(withheld):,} of {len(ids):,} reports were withheld, and "
-            f"each is scored as an empty report: {listing(withheld)}"
-        )
-    if blank := [id_ for id_, row in written.items() if not (texts[id_] or _is_withheld(row))]:
-        what = f"empty reports, which match nothing ({len(blank):,})"
-        warn(f"{predictions.name}: {what}: {listing(blank)}")
+    section, truth, texts = _cut(due, written, theirs, section, usual_section)
+    has_labels = theirs.others.keys() >= RUN_KEYS  # a run may have been tested on labels alone
+    empty = [id_ for id_ in due if not (truth[id_] or (has_labels and facts[id_].labels))]
+    lacking = "text" if section in (AS_GIVEN, "both") else section
+    if not (ids := sorted(due.keys() - empty)):
+        raise InputError(f"{theirs.name}: every report to score against is empty (no {lacking}).")
+    if empty:
+        warn(f"{theirs.name}: left out {len(empty):,} references with no {lacking}: {listing(empty)}")
+    withheld = _check_predictions(ours, theirs, written, ids, texts)
     texts |= dict.fromkeys(withheld, "")
+    if long := [id_ for id_ in ids if max(len(texts[id_]), len(truth[id_])) > MAX_REPORT]:
+        raise InputError(f"these reports are over {MAX_REPORT:,} characters: {listing(long)}")
     return Matched(
         ids=ids,
         predictions=[texts[id_] for id_ in ids],
@@ -123,35 +140,159 @@ def match(
     )
 
 
-def check_columns(matched: Matched, file: Reports) -> None:
-    """Refuses a column that was not named, if its texts show that another one was meant."""
-    same, texts = copies(matched), matched.references
-    asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
-    is_text = file.role == "reference" and fold(file.column) == "text"
-    if 2 * same > len(texts) and role_of(file.column) == "report" and file.other_prose():
-        fact = f"{same:,} of {len(texts):,} predictions equal their references"
-    elif is_text and (asks or len(set(texts)) == 1 < len(texts)):
-        fact = "the references are questions or all one text, as prompts would be"
-    else:
-        return
+def _key(id_: str) -> str:
+    """Returns one key for all spellings of a study's id, such as CXR38_IM-1911, 038 and 38."""
+    return id_key(re.sub(r"^s(?=\d{8}$)", "", study_number(id_)))  # MIMIC-CXR's s50414267
+
+
+def _keys(file: Reports, column: str) -> list[str]:
+    return [_key(record.cells[column]) for record in file.records]
+
+
+def _counts_rows(keys: Sequence[str]) -> bool:
+    return any(all(key == str(n) for n, key in enumerate(keys, start)) for start in (0, 1))
+
+
+def _is_one_file(ours: Reports, theirs: Reports) -> bool:
+    return ours.path is not None and ours.path == theirs.path
+
+
+def _kind(column: str) -> str | None:
+    """Returns what a column's heading says that it names: a study, a file, or a thing of its own."""
+    if re.search(r"(path|file(name)?|^image(name)?)$", column):
+        return "file"
+    is_name = re.search(rf"(id|number|key|^({_PATIENT}))$", column)
+    return "study" if column in IDS else column if is_name else None
+
+
+def _id_columns(ours: Reports, theirs: Reports, named: str | None) -> tuple[str | None, str | None]:
+    """Returns the columns to join on: two of a kind that share ids, and not a count of rows."""
+    check_id_column(named, ours, theirs)
+    usual = ours.id_column, theirs.id_column
+    if named or _is_one_file(ours, theirs):
+        return usual
+    ranks = {}
+    for a, b in itertools.product(ours.others, theirs.others):
+        if _kind(a) and _kind(a) == _kind(b):
+            keys, others = _keys(ours, a), _keys(theirs, b)
+            if set(keys) & set(others) and all(len({*x} - {""}) == len(x) for x in (keys, others)):
+                ranks[a, b] = _counts_rows(keys) or _counts_rows(others), a not in IDS, a != b
+    return min(sorted(ranks), key=ranks.__getitem__, default=usual)
+
+
+def _by_id(written: ById, references: Collection[str], file: str) -> ById:
+    """Files each prediction under the reference with its id, or the only one spelt like it."""
+    by_key: dict[str, list[str]] = {}
+    for id_ in references:
+        by_key.setdefault(_key(id_), []).append(id_)
+    claimed: dict[str, str] = {}
+    for id_ in written:
+        found = [id_] if id_ in references else by_key.get(_key(id_), [id_])
+        if len(found) > 1:
+            raise InputError(f"{file}: {id_} could mean any of the references {listing(found)}")
+        if claimed.setdefault(found[0], id_) != id_:
+            raise InputError(f"{file}: repeated ids: {claimed[found[0]]} and {id_} are one study")
+    return {reference: written[id_] for reference, id_ in claimed.items()}
+
+
+def _by_position(ours: Reports, theirs: Reports, rows: ById, tested: Collection[str]) -> ById:
+    """Files each prediction under the id of the reference in its place, or in that of `tested`."""
+    if ours.others and theirs.others:
+        file = theirs if ours.id_column else ours  # its ids may go unrecognised
+        raise InputError(
+            f"{file.name}: no column 'id' (found: {quoting(file.others.values())}). Name it with "
+            "--id_column, or remove the other columns to pair the reports by position."
+        )
+    # Empty lines may be spacing, and not empty reports.
+    texts = [x for x in ours.records if x.text or ours.id_column or not ours.is_delimited]
+    filled = [k for k, x in rows.items() if x.text or theirs.id_column or not theirs.is_delimited]
+    for records, ids in (ours.records, rows), (ours.records, tested), (texts, filled):
+        if len(records) == len(ids):
+            if ours.path or ours.id_column or theirs.id_column:
+                warn(f"there are no ids to join on, so {len(ids):,} reports are paired by position")
+            return dict(zip(ids, records, strict=True))
     raise InputError(
-        f"{file.name}: {fact}, so {file.column!r} may not hold the {file.role}s; name their "
-        f"column with --{file.role}_column (found: {quoting([file.column, *file.others])})"
+        f"the counts of {ours.name} ({len(ours.records):,}) and {theirs.name} "
+        f"({len(tested or rows):,}) differ. With no ids, reports are paired by position, so "
+        "give ids or as many of each. A title or a note counts as a report."
     )
 
 
-def copies(matched: Matched) -> int:
-    """Returns how many predictions have the very words of their reference."""
-    words = [
-        [re.findall(r"\w+", x.lower()) for x in each]
-        for each in (matched.predictions, matched.references)
+def _check_pairs(ours: Reports, theirs: Reports, pairs: Pairs, by_count: bool) -> None:
+    """Refuses a pairing that another column contradicts. Row numbers prove nothing alone."""
+    for column in (each for each in ours.others if each in theirs.others):
+        keys, others = _keys(ours, column), _keys(theirs, column)
+        is_reordered = len(set(keys) & set(others)) == len(keys) and not _counts_rows(keys)
+        cells = [(_key(a.cells[column]), _key(b.cells[column])) for a, b in pairs]
+        differing = sum(bool(a and b) and a != b for a, b in cells)
+        if differing and (is_reordered or (by_count and _kind(column))):
+            raise InputError(
+                f"{ours.name} and {theirs.name}: {differing:,} of {len(pairs):,} pairs of reports "
+                f"differ in {ours.others[column]!r}. Name the studies' column with --id_column."
+            )
+
+
+def _check_columns(ours: Reports, theirs: Reports, pairs: Pairs) -> None:
+    """Refuses a column that was taken for its plain heading, if another may have been meant."""
+    if _is_one_file(ours, theirs) and ours.column == theirs.column:
+        other = "reference" if role_of(ours.column) == "prediction" else "prediction"
+        raise InputError(
+            f"{ours.name}: the column {ours.column!r} would be scored against itself. Name "
+            f"another with --{other}_column (found: {quoting(ours.others.values())})."
+        )
+    words = ([re.findall(r"\w+", record.text.lower()) for record in pair] for pair in pairs)
+    same = sum(bool(a) and a == b for a, b in words)  # a few normal reports do match
+    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (2 * same > len(pairs))
+    for file in (x for x in (ours, theirs) if not x.is_named and fold(x.column) in PLAIN):
+        texts, is_vague = [x.text for x in file.records], fold(file.column) in ("text", "caption")
+        asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
+        # A file of questions keeps the prompt under `text`, and the report somewhere else.
+        if is_vague and file is theirs and (asks or len(set(texts)) == 1 < len(texts)):
+            cause = "its texts are questions or all the same, as prompts would be"
+        elif (is_vague or copied) and (rivals := _other_prose(file)):
+            cause = copied or f"{quoting(rivals)} could hold reports too"
+        else:
+            continue
+        raise InputError(
+            f"{file.name}: {cause}, so {file.column!r} may not hold the {file.role}s. Name their "
+            f"column with --{file.role}_column (found: {quoting(file.others.values())})."
+        )
+    if copied:
+        warn(f"{copied}. Check that these are the right files.")
+
+
+def _other_prose(file: Reports) -> list[str]:
+    """Returns the headings of the other columns that could have been meant as the reports."""
+    return [
+        heading
+        for column, heading in file.others.items()
+        if role_of(heading) in (None, "report") and not re.search(_ASIDES, column)
+        if column.endswith("answer")
+        or 2 * sum(x.cells[column].count(" ") > 1 for x in file.records) > len(file.records)
     ]
-    return sum(bool(true) and ours == true for ours, true in zip(*words, strict=True))
 
 
-def is_of_a_run(keys: Collection[str]) -> bool:
-    """Returns whether these are the keys of a run's split.json, which holds one section."""
-    return {"patient", "labels", "images"} <= set(keys)
+def _check_predictions(
+    ours: Reports, theirs: Reports, written: ById, ids: Sequence[str], texts: Mapping[str, str]
+) -> list[str]:
+    """Refuses missing predictions, warns of empty ones, and returns the ids of withheld ones."""
+    given = {id_: written[id_] for id_ in ids if id_ in written}
+    withheld = [k for k, x in given.items() if x.cells.get("status", "").lower() == "withheld"]
+    blank = sorted({id_ for id_ in given if not texts[id_]}.difference(withheld))
+    # In one table of both, a blank cell is how a prediction goes missing.
+    in_one_table = ours.is_delimited and _is_one_file(ours, theirs)
+    absent = [k for k in blank if given[k].is_absent or (in_one_table and not given[k].text)]
+    if missing := absent or [id_ for id_ in ids if id_ not in given]:
+        hint = "where the model wrote nothing, give a full stop" if absent else _NOT_TESTED
+        raise InputError(
+            f"{ours.name}: the prediction is missing for {len(missing):,} of {len(ids):,} "
+            f"references ({hint}): {listing(missing)}"
+        )
+    for some, what in (withheld, "were withheld"), (blank, "are empty"):
+        if some:
+            count = f"{len(some):,} of {len(ids):,}"
+            warn(f"{ours.name}: {count} reports {what}, and match nothing: {listing(some)}")
+    return withheld
 
 
 def _index(split: Split) -> dict[str, Facts]:
@@ -163,96 +304,46 @@ def _index(split: Split) -> dict[str, Facts]:
             labels = entry.get("labels") if isinstance(entry.get("labels"), dict) else None
             by_id[str(entry["id"])] = facts = Facts(part, _patient(entry), labels)
             for name in entry.keys() & {"id", "study_id"}:
-                by_key.setdefault(study_key(str(entry[name])), facts)
+                by_key.setdefault(_key(str(entry[name])), facts)
     return by_key | by_id
 
 
-def _add_facts(listed: Facts, reference: Row, prediction: Row) -> Facts:
-    mesh = or_blank(reference.get("mesh", ""))
+def _facts(listed: Facts, reference: Record | None, prediction: Record | None) -> Facts:
+    """Adds a study's patient and MeSH terms from the files, where the split gives none."""
+    true, written = (record.cells if record else {} for record in (reference, prediction))
+    mesh = or_blank(true.get("mesh", ""))
     labels = mesh_labels(mesh.split(";")) if mesh and listed.labels is None else listed.labels
-    return Facts(listed.part, listed.patient or _patient(reference) or _patient(prediction), labels)
+    return Facts(listed.part, listed.patient or _patient(true) or _patient(written), labels)
 
 
-def _patient(record: Mapping[str, Any]) -> str | None:
+def _patient(entry: Mapping[str, Any]) -> str | None:
     """Returns the patient from a key of its own, or from a name as MIMIC-CXR or CheXpert gives."""
-    given = (or_blank(str(record[name])) for name in PATIENTS if name in record)
+    given = (or_blank(str(x)) for key, x in entry.items() if re.fullmatch(_PATIENT, fold(key)))
     if not (patient := next(filter(None, given), None)):
-        names = (
-            str(record[key]) for key in record if key.lower().endswith(("id", "path", "image"))
-        )
+        names = (str(x) for key, x in entry.items() if key.lower().endswith(("id", "path", "image")))
         found = _PATIENT_IN_NAME.search(" ".join(names))
         patient = found and (found[1] or found[2])
     return id_key(re.sub(r"^p(?=\d{8}$)", "", patient)) if patient else None
 
 
-def _say_learnt(seen: Sequence[str], total: int, file: str, on: str) -> None:
-    parts = "training or validation" if on == "test" else "training"
-    cause = f"they or their patients are in the split's {parts} part"
-    if len(seen) == total:
-        remedy = ", or validation studies with --on=val" if on == "test" else ""
-        raise InputError(
-            f"{file}: the model has learnt from all {total:,} studies, since {cause}. Score other "
-            f"studies{remedy}. If two hospitals only share their numbering, give the ids a prefix."
-        )
-    if seen:
-        warn(f"left out {len(seen):,} of {total:,} studies, since {cause}: {listing(seen)}")
-
-
 def _cut(
-    rows: ById, written: ById, references: Reports, section: str | None, usual: str | None
+    rows: ById, written: ById, file: Reports, section: str | None, usual: str | None
 ) -> tuple[str, dict[str, str], dict[str, str]]:
     """Returns the section that is scored, and the references' and the predictions' text of it."""
     if section:
-        truth, texts = ({k: section_of(v, section) for k, v in x.items()} for x in (rows, written))
+        truth, texts = ({k: x.section(section) for k, x in each.items()} for each in (rows, written))
         return section, truth, texts
-    truth, texts = ({id_: row["report"] for id_, row in each.items()} for each in (rows, written))
+    truth, texts = ({id_: x.text for id_, x in each.items()} for each in (rows, written))
     headed, written_headed = ([k for k in each if has_headings(each[k])] for each in (truth, texts))
-    headed = [] if is_of_a_run(references.others) else headed
+    headed = [] if file.others.keys() >= RUN_KEYS else headed
     if not (headed or written_headed):
         return usual or AS_GIVEN, truth, texts
-    is_impression = fold(references.column) in map(fold, IMPRESSIONS) or (
-        len(headed) == len(rows) and not any(section_of(row, "findings") for row in rows.values())
+    is_impression = fold(file.column) in IMPRESSIONS or (
+        len(headed) == len(rows) and not any(row.section("findings") for row in rows.values())
     )
     section = usual or ("impression" if is_impression else "findings")
     say(f"Reports with headings are scored on the section {section!r}; change it with --section.")
-    truth |= {id_: section_of(rows[id_], section) for id_ in headed}
+    truth |= {id_: rows[id_].section(section) for id_ in headed}
     # A model that writes only the other section is scored on what it wrote.
-    texts |= {k: section_of(written[k], section) or all_of(written[k]) for k in written_headed}
+    texts |= {k: written[k].section(section) or written[k].whole() for k in written_headed}
     return section, truth, texts
-
-
-def _without_reference(
-    truth: Mapping[str, str], facts: Mapping[str, Facts], file: Reports, section: str
-) -> set[str]:
-    """Returns the studies that have nothing to be scored against."""
-    has_labels = is_of_a_run(file.others)  # a run may have been tested on labels alone
-    empty = [id_ for id_, text in truth.items() if not (text or (has_labels and facts[id_].labels))]
-    lacking = "text" if section in (AS_GIVEN, "both") else section
-    if len(empty) == len(truth):
-        raise InputError(f"{file.name}: every report to score against is empty (no {lacking})")
-    if empty:
-        warn(f"{file.name}: left out {len(empty):,} references with no {lacking}: {listing(empty)}")
-    return set(empty)
-
-
-def _refuse_missing(
-    due: Sequence[str], written: ById, predictions: Reports, references: Reports, has_parts: bool
-) -> None:
-    # In one table of both, a blank cell is how a prediction goes missing.
-    blank_is_missing = predictions.is_delimited and predictions.shares_file(references)
-
-    def is_missing(row: Row) -> bool:
-        return not (row["report"] or _is_withheld(row)) and (blank_is_missing or "absent" in row)
-
-    if missing := [id_ for id_ in due if id_ not in written or is_missing(written[id_])]:
-        hint = "" if has_parts else " (if they are not test studies, pass --split_file)"
-        if missing[0] in written:
-            hint = " (where the model wrote nothing, give a full stop)"
-        raise InputError(
-            f"{predictions.name}: the prediction is missing for {len(missing):,} of "
-            f"{len(due):,} references{hint}: {listing(missing)}"
-        )
-
-
-def _is_withheld(row: Row) -> bool:
-    return row.get("status", "").lower() == "withheld"

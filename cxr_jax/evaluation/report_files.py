@@ -7,41 +7,31 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.tables.cells import or_blank
+from cxr_jax.data.tables.cells import or_blank, restore_id
 from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, naming, read_grid
-from cxr_jax.data.tables.rows import (
-    Row,
-    listing,
-    locate,
-    quoting,
-    refuse_repeats,
-    unused,
-    user_rows,
-)
+from cxr_jax.data.tables.rows import Row, listing, locate, quoting, refuse_repeats, unused, user_rows
 from cxr_jax.text.headings import without_headings
 from cxr_jax.text.markup import plain_text, without_frame, without_thoughts
 from cxr_jax.text.sections import one_section
 
 Role = Literal["prediction", "reference", "report"]  # a plain report could be either
+Source = Iterable[str] | Mapping[Any, str] | Path | str  # a lone string is a file's path
 
 MAX_REPORT = 20_000  # characters; finding contradictions is quadratic in sentences
+# Headings, as `fold` leaves them, with the likeliest first.
 IDS = (
-    *("id", "study_id", "uid", "image_id", "dicom_id", "study", "case_id"),
-    *("accession", "accession_number", "accession_no"),
+    *("id", "studyid", "uid", "imageid", "dicomid", "study", "caseid"),
+    *("accession", "accessionnumber", "accessionno"),
 )
-PATIENTS = (
-    *("patient", "patient_id", "subject_id", "subject", "deid_patient_id", "patient_number"),
-    *("patient_no", "mrn", "medical_record_number"),
-)
-IMPRESSIONS = ("section_impression", "impression", "report_impression")
-_SECTIONS = {"findings": ("section_findings", "findings"), "impression": IMPRESSIONS}
-_PLAIN = (
-    *("report", "findings", "text", "caption", "report_text", "reports", "captions"),
-    *("radiology_report", "final_report", "full_report", "report_body", "section_findings"),
+IMPRESSIONS = ("sectionimpression", "impression", "reportimpression")
+_SECTIONS = {"findings": ("sectionfindings", "findings"), "impression": IMPRESSIONS}
+PLAIN = (
+    *("report", "findings", "text", "caption", "reporttext", "reports", "captions"),
+    *("radiologyreport", "finalreport", "fullreport", "reportbody", "sectionfindings"),
     *IMPRESSIONS,
 )
 _ROLE_WORDS: dict[Role, str] = {
@@ -51,186 +41,156 @@ _ROLE_WORDS: dict[Role, str] = {
 }
 _TEXT_WORDS = r"reports?|text|caption|findings|impression|sent(ence)?s?|model|ground"
 _NOT_TEXT = r"ids?|labels?|class|scores?|probs?|time|date|name|paths?|len(gth)?|count|image|tags?"
-# Prose that stands beside reports, and is never one.
-_ASIDES = "indication|history|comparison|technique|context|prompt|question|instruction|impression"
+
+
+class Record(NamedTuple):
+    """One report, and what stands beside it."""
+
+    text: str
+    is_absent: bool  # it is null or NaN, rather than empty text
+    sections: Row  # the findings and the impression, if they have columns of their own
+    cells: Row  # of the other columns, by folded heading
+
+    def section(self, name: str) -> str:
+        """Returns a section. A report with no headings is taken to be that section already."""
+        findings = self.sections.get("findings", self.text)
+        return one_section(findings, name, self.sections.get("impression"))
+
+    def whole(self) -> str:
+        """Returns the findings and the impression as one text."""
+        return without_headings(self.section("both"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reports:
-    """The reports of one file, or of one list.
-
-    A row has `report`, and any of `id`, `findings`, `impression`, `patient`, `mesh` and `status`.
-    It has the key `absent` if its report is null or NaN, rather than empty text.
-    """
+    """The reports of one file, or of one list."""
 
     name: str  # for messages
-    path: Path | None = None  # resolved
+    path: Path | None  # resolved
     role: Role
-    rows: dict[str, Row]  # by id, or by a count from 1 if there are no ids
-    column: str = ""  # the heading of the reports, if they have one
-    id_column: str | None = None
-    others: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # cells, by heading
-    is_delimited: bool = False
+    records: list[Record]
+    column: str  # the heading of the reports, if they have one
+    is_named: bool  # whether the user chose that column
+    others: dict[str, str]  # the other columns' headings, by their folded forms
+    id_column: str | None  # one of those
+    is_delimited: bool
 
-    def say_columns(self, id_column: str | None) -> None:
-        """Tells the user which columns are read."""
-        source = f"the column {self.column!r}" if self.column else "one a line"
-        ids = f"ids from {id_column!r}" if id_column else "numbered from 1"
-        read = {fold(name) for name in (id_column or "", "mesh", "status", *PATIENTS)}
-        rest = quoting(heading for heading in self.others if fold(heading) not in read)
-        say(f"{self.name}: {self.role}s are {source}, {ids}{rest and f'; not used: {rest}'}")
-
-    def shares_file(self, other: "Reports") -> bool:
-        """Returns whether one file holds both, so that their rows are paired already."""
-        return self.path is not None and self.path == other.path
-
-    def other_prose(self) -> list[str]:
-        """Returns the headings of the other columns that could have been meant as the reports."""
-        return [
-            heading
-            for heading, cells in self.others.items()
-            if role_of(heading) in (None, "report") and not re.search(_ASIDES, fold(heading))
-            if fold(heading).endswith("answer")
-            or 2 * sum(x.count(" ") > 1 for x in cells) > len(cells)
-        ]
+    def by_id(self, column: str | None) -> dict[str, Record]:
+        """Returns the records by a column's ids, or numbered from 1, and says which it is."""
+        if self.path and (self.column or self.is_delimited):
+            source = f"the column {self.column!r}" if self.column else "one a line"
+            origin = f"ids from {self.others[column]!r}" if column else "numbered from 1"
+            say(f"{self.name}: {self.role}s are {source}, {origin}")
+        if not column:
+            return {str(number): record for number, record in enumerate(self.records, 1)}
+        with naming(Path(self.name)):
+            ids = [restore_id(record.cells[column]) for record in self.records]
+            if unnamed := [str(number) for number, id_ in enumerate(ids, 1) if not id_]:
+                raise InputError(f"there is no id for report {listing(unnamed)}. Give each one.")
+            refuse_repeats(ids)
+        return dict(zip(ids, self.records, strict=True))
 
 
-def role_of(heading: str) -> Role | None:
-    """Returns which reports a column of this heading holds, or None if it does not say."""
-    if fold(heading) in map(fold, _PLAIN):
-        return "report"
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
-    if any(re.fullmatch(_NOT_TEXT, word) for word in words):
-        return None
-    for role, pattern in _ROLE_WORDS.items():
-        others = [word for word in words if not re.fullmatch(pattern, word)]
-        # "gpt_output" is a heading, but "low cardiac output" is a line of a file with no header.
-        is_heading = " " not in heading.strip() or all(re.fullmatch(_TEXT_WORDS, x) for x in others)
-        if others != words and is_heading:
-            return role
-    return None
-
-
-def read_report_file(
-    path: Path, role: Role, *, column: str | None = None, id_column: str | None = None
+def read_reports(
+    source: Source, role: Role, column: str | None = None, id_column: str | None = None
 ) -> Reports:
-    """Reads a file of reports. `id_column` counts only if the file has it."""
-    with naming(path):
-        grid, report = _open(path, role, column, id_column)
-        headings = grid.headings
-        # In COCO's files, `id` numbers the captions.
-        is_coco = {"imageid", "caption"} <= set(map(fold, headings))
-        ids = [*filter(None, [id_column]), *(("image_id",) if is_coco else IDS)]
-        wanted = {"id": ids, "patient": PATIENTS, "mesh": ["mesh"], "status": ["status"]}
-        places = locate(headings, wanted) | {"report": report}
-        sections = locate(headings, _SECTIONS) if role_of(headings[report]) == "report" else {}
+    """Reads a file of reports, a list of texts or {id: text}. A file may lack `id_column`."""
+    path = Path(source) if isinstance(source, Path | str) else None
+    with naming(name := path or Path(f"the {role}s")):
+        grid, report = _open(path, role, column, id_column) if path else _listed(source)
+        heading = grid.headings[report].strip()
+        others = {fold(each): each for each in unused(grid.headings, {"": report})}
+        if fold(heading) == "caption" and "imageid" in others:
+            others.pop("id", None)  # in COCO's files, it numbers the captions
+        own_id = next((x for x in (fold(id_column or ""), *IDS) if x in others), None)
+        texts = locate(grid.headings, _SECTIONS) if fold(heading) in PLAIN and not column else {}
         # Beside `report` alone, `findings` is a list of labels, as `predict` writes it.
-        if not column and sections.get("impression", report) != report:
-            places |= sections
-        texts = {places[name] for name in ("report", *_SECTIONS) if name in places}
-        others = [h for h in unused(headings, {"": report}) if not (is_coco and fold(h) == "id")]
-        places |= {f"column:{h.strip()}": at for at, h in enumerate(headings) if at != report}
+        texts = (texts if texts.get("impression", report) != report else {}) | {"report": report}
+        places = texts | {f":{fold(each)}": at for at, each in enumerate(grid.headings)}
         flat = (
-            (n, [_text(x, role, column) if at in texts else _cell(x) for at, x in enumerate(cells)])
-            for n, cells in grid.rows
+            (n, [_text(x, role, column) if at in texts.values() else _cell(x) for at, x in enumerate(row)])
+            for n, row in grid.rows
         )
-        grid, has_ids = dataclasses.replace(grid, rows=flat), "id" in places
-        rows = list(user_rows(path, grid, places, ("id", "report"), ["id"], not has_ids))
-        while not has_ids and rows and not any(rows[-1][1].values()):
+        table = dataclasses.replace(grid, rows=flat)
+        rows = [row for _, row in user_rows(name, table, places, ["report"], (), not own_id)]
+        while grid.unit != "record" and rows and not any(rows[-1].values()):
             rows.pop()
-        if unnamed := [str(number) for number, row in rows if row.get("id") == ""]:
-            raise InputError(f"there is no id on {grid.unit} {listing(unnamed)}")
-        file = Reports(
-            name=str(path),
-            path=path.resolve(),
-            role=role,
-            rows=_cleaned([row for _, row in rows], role),
-            column=headings[report].strip(),
-            id_column=headings[places["id"]].strip() if has_ids else None,
-            others={h: [row[f"column:{h}"] for _, row in rows] for h in others},
-            is_delimited=grid.unit != "record",
-        )
-        # Files of questions keep the prompt under `text`, and the report somewhere else.
-        if not column and fold(file.column) in ("text", "caption") and (rest := file.other_prose()):
-            raise _ambiguous([file.column, *rest], role)
-    return file
-
-
-def reports_of(texts: Iterable[str] | Mapping[Any, str], role: Role) -> Reports:
-    """Takes a list of texts, or {id: text}, as `read_report_file` would take the same in JSON."""
-    if not isinstance(texts, Iterable):
-        raise InputError(f"the {role}s must be a list of texts, {{id: text}} or a file's path")
-    has_ids, rows = isinstance(texts, Mapping), []
-    for id_, given in texts.items() if isinstance(texts, Mapping) else enumerate(texts, 1):
-        if not isinstance(text := _text(given, role, None), str):
-            raise InputError(f"{role} {id_} must be text, and not {type(given).__name__}")
-        rows.append({"report": text.strip()} | ({"id": str(id_).strip()} if has_ids else {}))
+        if not rows:
+            raise InputError(f"the input holds no {role}s")
+        records = [_record(row, others, role, row.get(f":{own_id}", n)) for n, row in enumerate(rows, 1)]
     return Reports(
-        name=f"the {role}s",
+        name=str(name),
+        path=path and path.resolve(),
         role=role,
-        rows=_cleaned(rows, role),
-        id_column="id" if has_ids else None,
-        others={"id": [row["id"] for row in rows]} if has_ids else {},
+        records=records,
+        column=heading,
+        is_named=bool(column) or not path,
+        others=others,
+        id_column=own_id,
+        is_delimited=grid.unit != "record",
     )
 
 
 def check_id_column(name: str | None, *files: Reports) -> None:
     """Refuses an --id_column that no file has."""
-    if name and not any(fold(file.id_column or "") == fold(name) for file in files):
-        found = quoting(files[0].others)
+    if name and not any(file.id_column == fold(name) for file in files):
+        found = quoting(files[0].others.values())
         raise InputError(f"{files[0].name}: no column {name!r} (--id_column; found: {found})")
 
 
-def section_of(row: Row, section: str) -> str:
-    """Returns a section of the row's report. A report with no headings is that section."""
-    return one_section(row.get("findings", row["report"]), section, row.get("impression"))
+def role_of(heading: str) -> Role | None:
+    """Returns which reports a column of this heading holds, or None if it does not say."""
+    if fold(heading) in PLAIN:
+        return "report"
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    for role, pattern in _ROLE_WORDS.items():
+        others = [word for word in words if not re.fullmatch(pattern, word)]
+        # "gpt_output" is a heading, but "low cardiac output" is a line of a file with no header.
+        is_heading = " " not in heading.strip() or all(re.fullmatch(_TEXT_WORDS, x) for x in others)
+        if others != words and is_heading and not any(re.fullmatch(_NOT_TEXT, x) for x in others):
+            return role
+    return None
 
 
-def all_of(row: Row) -> str:
-    """Returns the findings and the impression as one text."""
-    return without_headings(section_of(row, "both"))
+def _listed(texts: Any) -> tuple[Grid, int]:
+    """Returns a list of texts, or {id: text}, as the table that the same would be in JSON."""
+    if not isinstance(texts, Iterable):
+        raise InputError("they must be a list of texts, {id: text} or a file's path.")
+    rows = list(map(list, texts.items())) if isinstance(texts, Mapping) else [[x] for x in texts]
+    for number, (*_, text) in enumerate(rows, 1):
+        if not isinstance(text, str | list | None) and text == text:  # NaN is a missing text
+            raise InputError(f"report {number} must be text, and not {type(text).__name__}.")
+    headings = ["id", ""] if isinstance(texts, Mapping) else [""]
+    return Grid(headings, enumerate(rows, 1), unit="record"), len(headings) - 1
 
 
 def _open(path: Path, role: Role, column: str | None, id_column: str | None) -> tuple[Grid, int]:
     """Returns the table, and the position of its reports."""
-    ids = {fold(name) for name in (id_column, *IDS) if name}
 
     def rate(headings: Sequence[str]) -> int:
         has_text = any(role_of(h) or (column and fold(h) == fold(column)) for h in headings)
-        return has_text + (not ids.isdisjoint(map(fold, headings)))
+        return has_text + any(fold(h) in (*IDS, id_column and fold(id_column)) for h in headings)
 
     grid = read_grid(path, rate, ("id", "report"))
-    names = [column] if column else _report_headings(grid.headings, role)
-    if places := locate(grid.headings, {"report": names}):
-        return grid, places["report"]
-    has_no_header = grid.text is not None and not (column or rate(grid.headings))
-    if has_no_header and (listed := _without_header(path, grid.text or "")):
-        return listed, len(listed.headings) - 1
-    raise InputError(
-        f"no column {column or 'report'!r} (found: {quoting(grid.headings)}); put a header "
-        f"such as id,report on top, or name the column with --{role}_column"
-    )
-
-
-def _report_headings(headings: Sequence[str], role: Role) -> Sequence[str]:
-    """Returns the one heading that has the wanted role, or else the plain ones, best first."""
-    roles = list(map(role_of, headings))
-    found = [heading for heading, its in zip(headings, roles, strict=True) if its == role]
-    if role == "report":  # `label` reads anyone's reports
-        found = [] if found else list(filter(role_of, headings))
+    found = [column] if column else [h for h in grid.headings if role_of(h) == role != "report"]
+    if role == "report" and not column and set(PLAIN).isdisjoint(map(fold, grid.headings)):
+        found = list(filter(role_of, grid.headings))  # `label` reads anyone's reports
     if len(found) > 1:
-        raise _ambiguous(found, role)
-    return found or _PLAIN
-
-
-def _ambiguous(headings: Sequence[str], role: Role) -> InputError:
-    return InputError(
-        f"the columns {quoting(headings)} could each hold the {role}s; "
-        f"name one with --{role}_column"
+        raise InputError(
+            f"the columns {quoting(found)} could each hold the {role}s. "
+            f"Name one with --{role}_column."
+        )
+    if places := locate(grid.headings, {"report": found or PLAIN}):
+        return grid, places["report"]
+    if grid.text and not (column or rate(grid.headings)) and (bare := _headless(path, grid.text)):
+        return bare, len(bare.headings) - 1
+    raise InputError(
+        f"no column {column or 'report'!r} (found: {quoting(grid.headings)}). Put a header "
+        f"such as id,report on top, or name the column with --{role}_column."
     )
 
 
-def _without_header(path: Path, text: str) -> Grid | None:
+def _headless(path: Path, text: str) -> Grid | None:
     """Reads lines of an id and a report, or of a report alone. Returns None for anything else."""
     filled = [line.strip() for line in lines(text) if line.strip()]
     if top := re.match(r'[^\s,;|]+(\t|[,;|](?! ))(?=.*(?:\w \w|\."?$))', filled[0]):
@@ -258,7 +218,7 @@ def _cell(cell: Any) -> Any:
 
 def _text(cell: Any, role: Role, column: str | None) -> Any:
     """Returns one piece of text for a report that is a list of sentences or tokens, or null."""
-    if cell is ABSENT or cell is None or (isinstance(cell, float) and cell != cell):
+    if cell is ABSENT or cell is None or cell != cell:
         return "NaN"
     if isinstance(cell, str) and re.fullmatch(r"""\[['"].*['"]\]""", cell):  # as pandas saves lists
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
@@ -275,29 +235,21 @@ def _text(cell: Any, role: Role, column: str | None) -> Any:
     if not column and sum(bool(re.search(r"\. +\w", piece)) for piece in pieces) > 1:
         raise InputError(
             f"a study has a list of several {role}s, and only one can be used. If they are the "
-            f"parts of one report, name their column with --{role}_column"
+            f"parts of one report, name their column with --{role}_column."
         )
     return " ".join(piece + "." * piece[-1].isalnum() for piece in pieces)
 
 
-def _cleaned(rows: Sequence[Row], role: Role) -> dict[str, Row]:
-    """Returns the rows by id, with their reports as plain text."""
-    if not rows:
-        raise InputError(f"the input holds no {role}s")
-    refuse_repeats(row["id"] for row in rows if "id" in row)
-    by_id = {row.get("id", str(count)): row for count, row in enumerate(rows, 1)}
-    for id_, row in by_id.items():
-        for name in row.keys() & {"report", *_SECTIONS}:
-            text = unicodedata.normalize("NFC", row[name]).replace("\xa0", " ")
-            # A model may well write "none".
-            if text and not or_blank(text) and (role, text.lower()) != ("prediction", "none"):
-                text = ""
-                row |= {"absent": ""} if name == "report" else {}
-            if role == "prediction":
-                text = re.sub(r"(?s)\A(?:.*\bUSER:.*)?ASSISTANT:", "", text)  # an echoed prompt
-            try:
-                text = text if role == "reference" else without_thoughts(text)
-            except InputError as error:
-                raise InputError(f"{role} {id_}: {error}") from error
-            row[name] = plain_text(without_frame(text))
-    return by_id
+def _record(row: Row, others: Iterable[str], role: Role, id_: object) -> Record:
+    """Returns a row with its reports as plain text. A reference is never cleaned as a chat."""
+    texts = {}
+    for name in row.keys() & {"report", *_SECTIONS}:
+        text = unicodedata.normalize("NFC", row[name]).replace("\xa0", " ")
+        if (role, text.lower()) != ("prediction", "none"):  # a model may well write "none"
+            text = or_blank(text)
+        if role == "prediction":
+            text = re.sub(r"(?s)\A(?:.*\bUSER:.*)?ASSISTANT:", "", text)  # an echoed prompt
+        texts[name] = text if role == "reference" else without_thoughts(text, f"{role} {id_}")
+    is_absent = bool(row["report"]) and not (texts["report"] or or_blank(row["report"]))
+    texts = {name: plain_text(without_frame(text)) for name, text in texts.items()}
+    return Record(texts.pop("report"), is_absent, texts, {x: row[f":{x}"] for x in others})

@@ -14,8 +14,7 @@ from PIL import Image
 from cxr_jax.data.datasets.phantoms import SIZE, draw_phantom, phantom_id
 from cxr_jax.evaluation.controls import every_finding
 from cxr_jax.evaluation.probability_scores import probability_scores
-from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.signature import signature
+from cxr_jax.evaluation.scorer import Scorer, signature
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.reporting.case import Case, choose_cases
 from cxr_jax.reporting.report import Report

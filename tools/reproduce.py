@@ -25,7 +25,7 @@ from cxr_jax.commands.train import run as train
 from cxr_jax.config import load_config, override
 from cxr_jax.models.decoders import DEFAULT_SYSTEM, get_system, systems
 from cxr_jax.reporting.compare.comparison import compare_runs
-from cxr_jax.reporting.compare.formats import as_csv, as_markdown
+from cxr_jax.reporting.compare.formats import render
 from cxr_jax.store.folder import RunFolder
 
 
@@ -82,12 +82,12 @@ def reproduce(arguments: argparse.Namespace, overrides: dict[str, str]) -> None:
             runs.append(folder)
 
     comparison = compare_runs(runs)
-    markdown = f"{as_markdown(comparison)}\nSize: {size}.\n\n"
+    markdown = f"{render(comparison, 'markdown')}\nSize: {size}.\n\n"
     for name, settings in sizes.items():
         if changes := [f"{key}={overrides.get(key, value)}" for key, value in settings.items()]:
             markdown += f"- `{name}`: {', '.join(changes)}\n"
     write_text(arguments.output / f"{arguments.table}.md", markdown)
-    write_text(arguments.output / f"{arguments.table}.csv", as_csv(comparison))
+    write_text(arguments.output / f"{arguments.table}.csv", render(comparison, "csv"))
     print(markdown)
 
 

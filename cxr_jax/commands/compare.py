@@ -7,9 +7,8 @@ from typing import Any
 from cxr_jax.base.errors import InputError
 from cxr_jax.commands.score import scoring_flags
 from cxr_jax.commands.shared import AddFlag, comma_separated
-from cxr_jax.reporting.compare import formats
-from cxr_jax.reporting.compare.comparison import compare_runs
-from cxr_jax.reporting.compare.validation import rank_on_validation
+from cxr_jax.reporting.compare.comparison import compare_runs, rank_on_validation
+from cxr_jax.reporting.compare.formats import FORMATS, render
 
 
 def flags(add: AddFlag) -> None:
@@ -18,7 +17,7 @@ def flags(add: AddFlag) -> None:
     add("--on", default="test", choices=("test", "val"), help="val ranks a sweep; default: test")
     example = "as in bleu_4,bleu_4_p,mean_auc"
     add("--columns", type=comma_separated, default=[], metavar="KEYS", help=example)
-    add("--format", default="terminal", choices=("terminal", "markdown", "latex", "csv"))
+    add("--format", default="terminal", choices=FORMATS)
     scoring_flags(add)
 
 
@@ -28,4 +27,4 @@ def run(*, runs: Sequence[Path], on: str, columns: list[str], format: str, **fla
             "--scores and --labeler need reports to read, and a run keeps none for validation"
         )
     comparison = rank_on_validation(runs, columns) if on == "val" else compare_runs(runs, **flags)
-    print(getattr(formats, f"as_{format}")(comparison, columns), end="")
+    print(render(comparison, format, columns), end="")

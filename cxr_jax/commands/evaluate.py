@@ -13,7 +13,7 @@ from cxr_jax.commands.shared import DECODE_KEYS, AddFlag, scoring_flags, with_la
 from cxr_jax.config import DATA_PATHS, PRETRAINED, extra_sources
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.encoders.encoder import split_weights
-from cxr_jax.evaluation.named_scores import check_scores
+from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting.assessment import assess
 from cxr_jax.reporting.external import validate_elsewhere
@@ -56,7 +56,7 @@ def run(
 ) -> None:
     cpu.tune()
     overrides, scores = with_labeler(overrides, labeler), tuple(scores)
-    check_scores(scores)
+    chosen_scores(scores)
     if data and output:
         run = RunFolder(local_folder(workdir or BUILTIN))
         system = run.system(overrides, READING)

@@ -1,20 +1,14 @@
 """The `label` command, which lists the findings that each report of a table asserts."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import say, warn
+from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.commands.shared import AddFlag
 from cxr_jax.data.tables.rows import format_csv, listing
-from cxr_jax.evaluation.report_files import (
-    Reports,
-    all_of,
-    check_id_column,
-    read_report_file,
-    section_of,
-)
+from cxr_jax.evaluation.report_files import Record, check_id_column, read_reports
 from cxr_jax.findings.labeler import Status
 from cxr_jax.findings.labelers import get_labeler
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
@@ -51,10 +45,9 @@ def run(
     id_column: str | None,
 ) -> None:
     names, reader = finding_names(findings), get_labeler(labeler)
-    reports = read_report_file(file, "report", column=report_column, id_column=id_column)
+    reports = read_reports(file, "report", report_column, id_column)
     check_id_column(id_column, reports)
-    reports.say_columns(reports.id_column)
-    texts = _texts(reports, section)
+    texts = _texts(reports.by_id(reports.id_column), section)
     is_english = dict(zip(texts, in_english(list(texts.values())), strict=True))
     foreign = [id_ for id_, text in texts.items() if text and not is_english[id_]]
     if not any(is_english.values()):
@@ -67,8 +60,7 @@ def run(
         if ids:
             warn(f"{file}: reports {what} get no labels ({len(ids):,}): {listing(ids)}")
 
-    unread = {*foreign, *empty}
-    read = {id_: text for id_, text in texts.items() if id_ not in unread}
+    read = {id_: text for id_, text in texts.items() if text and is_english[id_]}
     labels = dict(zip(read, reader.label(list(read.values()), names), strict=True))
     rows = []
     for id_ in texts:
@@ -78,27 +70,14 @@ def run(
     sys.stdout.write(format_csv(["id", "findings", *(names if status else ())], rows))
 
 
-def _texts(reports: Reports, section: str | None) -> dict[str, str]:
+def _texts(records: Mapping[str, Record], section: str | None) -> dict[str, str]:
     """Returns what is read of each report, which is never its indication or its history."""
-    rows = reports.rows
     if not section:
-        texts = {
-            id_: all_of(row) if has_headings(row["report"]) else row["report"]
-            for id_, row in rows.items()
-        }
-        if any(texts[id_] != row["report"] for id_, row in rows.items()):
-            say("Of reports with headings, the findings and impression are read; see --section.")
-        return texts
-    texts = {
-        id_: all_of(row) if section == "both" else section_of(row, section)
-        for id_, row in rows.items()
-    }
-    lacking = (id_ for id_, text in texts.items() if not text)
-    if other := {id_: text for id_ in lacking if (text := all_of(rows[id_]))}:
-        warn(
-            f"{reports.name}: {len(other):,} reports have no {section}, so their other section "
-            f"is read: {listing(list(other))}"
-        )
+        return {k: x.whole() if has_headings(x.text) else x.text for k, x in records.items()}
+    texts = {k: x.whole() if section == "both" else x.section(section) for k, x in records.items()}
+    if other := {id_: text for id_ in texts if not texts[id_] and (text := records[id_].whole())}:
+        what = f"have no {section}, so their other section is read"
+        warn(f"{len(other):,} reports {what}: {listing(list(other))}")
     return texts | other
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,15 @@ from cxr_jax.commands.label import FINDINGS, finding_names, labeler_flag
 from cxr_jax.commands.shared import AddFlag, comma_separated
 from cxr_jax.data.datasets.registry import DATASETS, get_dataset
 from cxr_jax.data.splits import read_split_file
-from cxr_jax.evaluation import matching
 from cxr_jax.evaluation.controls import best_fixed_report, blind_controls
-from cxr_jax.evaluation.matching import AS_GIVEN, Matched, Split, is_of_a_run
+from cxr_jax.evaluation.matching import AS_GIVEN, RUN_KEYS, Split, match
 from cxr_jax.evaluation.measures import MEASURES, OF_FINDINGS, Measure, text_table
-from cxr_jax.evaluation.named_scores import check_scores
-from cxr_jax.evaluation.report_files import Reports, Role, read_report_file, reports_of
-from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.signature import signature
+from cxr_jax.evaluation.named_scores import chosen_scores
+from cxr_jax.evaluation.report_files import Source, read_reports
+from cxr_jax.evaluation.scorer import Scorer, signature
 from cxr_jax.findings.labelers import get_labeler
 from cxr_jax.text.sections import SECTIONS, has_headings, one_section
 from cxr_jax.text.vocabulary import Vocabulary
-
-Texts = Iterable[str] | Mapping[Any, str] | Path | str  # a lone string is a file's path
 
 FEW_FOR_CIDER = 100
 
@@ -56,8 +52,8 @@ def scoring_flags(add: AddFlag) -> None:
     add("--id_column", metavar="NAME", help="default: chosen by its heading")
 
 
-def run(*, format: str | None, **options: Any) -> None:
-    result = score(**options)
+def run(*, format: str | None, meteor: bool, scores: list[str], **options: Any) -> None:
+    result = score(scores=scores + ["meteor"] * meteor, **options)
     if format == "table" or (format is None and sys.stdout.isatty()):
         print(_table(result))
     else:
@@ -66,8 +62,8 @@ def run(*, format: str | None, **options: Any) -> None:
 
 
 def score(
-    predictions: Texts,
-    references: Texts,
+    predictions: Source,
+    references: Source,
     *,
     protocol: str = "report",
     split_file: Path | str | None = None,
@@ -76,7 +72,6 @@ def score(
     findings: Sequence[str] | str | None = None,
     labeler: str = "rules",
     scores: Sequence[str] | str = (),
-    meteor: bool = False,
     section: str | None = None,
     prediction_column: str | None = None,
     reference_column: str | None = None,
@@ -87,16 +82,9 @@ def score(
     Each is a list of texts, {id: text} or the path of a file. The options are the command's flags.
     Raises InputError on whatever the command would refuse.
     """
-    for name, value, choices in (
-        ("on", on, ("test", "val")),
-        ("section", section or "both", SECTIONS),
-    ):
-        if value not in choices:
-            raise InputError(f"{name} cannot be {value!r}; choose from {', '.join(choices)}")
-    scores = [
-        *(comma_separated(scores) if isinstance(scores, str) else scores),
-        *["meteor"] * meteor,
-    ]
+    if on not in ("test", "val") or section not in (None, *SECTIONS):
+        raise InputError(f"`on` must be test or val, and `section` one of {', '.join(SECTIONS)}.")
+    scores = comma_separated(scores) if isinstance(scores, str) else scores
     file = Path(references) if isinstance(references, Path | str) else None
     run = _results_beside(Path(split_file) if split_file else file)
     source = get_dataset(
@@ -105,19 +93,16 @@ def score(
     rules, reader = source.protocol(protocol), get_labeler(labeler)
     names = source.finding_names if dataset else run.get("finding_names", source.finding_names)
     names = finding_names(findings) if findings else names
-    check_scores(scores)
+    chosen_scores(scores)
 
     split = read_split_file(Path(split_file)) if split_file else {}
-    written = _read(predictions, "prediction", prediction_column, id_column)
-    true = _read(references, "reference", reference_column, id_column)
-    usual = run.get("signature", {}).get("section") if is_of_a_run(true.others) else None
+    written = read_reports(predictions, "prediction", prediction_column, id_column)
+    true = read_reports(references, "reference", reference_column, id_column)
+    usual = run.get("signature", {}).get("section") if true.others.keys() >= RUN_KEYS else None
     parts = split or _own_split(file)
-    matched = matching.match(
+    matched = match(
         written, true, parts, section=section, usual_section=usual, id_column=id_column, on=on
     )
-    for reports, column in (written, prediction_column), (true, reference_column):
-        if not column:
-            matching.check_columns(matched, reports)
     labels = [facts.labels for facts in matched.facts]
     if not findings and any(each and each.keys().isdisjoint(names) for each in labels):
         raise InputError(
@@ -143,7 +128,7 @@ def score(
         scores=scores,
         section=matched.section,
     )
-    _warn_of_weak_scores(matched, scorer)
+    _warn_of_weak_scores(texts, scorer)
     fixed = best_fixed_report(training, rules, vocabulary) if training else None
     result = scorer.evaluate(texts, blind_controls(texts, scorer.names, fixed, patients))
     if scorer.truth_source == "none":
@@ -161,12 +146,6 @@ def score(
         labeler=reader,
     )
     return result
-
-
-def _read(given: Texts, role: Role, column: str | None, id_column: str | None) -> Reports:
-    if isinstance(given, Path | str):
-        return read_report_file(Path(given), role, column=column, id_column=id_column)
-    return reports_of(given, role)
 
 
 def _results_beside(file: Path | None) -> Mapping[str, Any]:
@@ -190,20 +169,15 @@ def _training_reports(split: Split, chosen: str | None, section: str) -> list[st
     texts = [entry["report"] for entry in entries]
     if not all(isinstance(text, str) for text in texts):
         raise InputError('--split_file: each "report" under "train" must be one piece of text')
-    if chosen or not (section == AS_GIVEN or any(map(is_of_a_run, entries))):
+    if chosen or not (section == AS_GIVEN or any(x.keys() >= RUN_KEYS for x in entries)):
         texts = [one_section(x, section) if chosen or has_headings(x) else x for x in texts]
     return list(filter(None, texts))
 
 
-def _warn_of_weak_scores(matched: Matched, scorer: Scorer) -> None:
-    texts, protocol, same = matched.predictions, scorer.protocol, matching.copies(matched)
-    if 2 * same > len(texts):  # a few normal reports do match word for word
-        warn(f"{same:,} of {len(texts):,} predictions equal their references; check the files")
+def _warn_of_weak_scores(texts: Sequence[str], scorer: Scorer) -> None:
+    protocol = scorer.protocol
     if len(texts) < FEW_FOR_CIDER and scorer.has_reports:
-        warn(
-            f"CIDEr weighs words by their rarity among the references, so it means nothing on "
-            f"so few ({len(texts)})"
-        )
+        warn("CIDEr weighs words by their rarity in the references, so it means little on so few.")
     if protocol.name == "paper" and (several := sum(len(protocol.targets(x)) > 1 for x in texts)):
         warn(
             f"the paper protocol expects one sentence; {several:,} predictions have more, and "

@@ -13,7 +13,7 @@ from cxr_jax.base import cpu, devices
 from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.commands.shared import ANY_KEY, AddFlag, scoring_flags, with_labeler
 from cxr_jax.config import load_config
-from cxr_jax.evaluation.named_scores import check_scores
+from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.experiment import Setup
 from cxr_jax.inference.api import Model, load
 from cxr_jax.reporting.assessment import assess
@@ -63,7 +63,7 @@ def train(
     folder = RunFolder(Path(workdir or f"runs/{name}").expanduser())
     config = inherit(config, overrides or {}, folder)
     check_setup(setup := Setup(folder.check_resumable(config)))
-    check_scores(scores)
+    chosen_scores(scores)
     cpu.use_one_device(setup.decoder_class.ONE_CPU_DEVICE)
     use_compilation_cache()
 

@@ -32,6 +32,7 @@ RUN_KEYS = {"patient", "labels", "images"}  # mark a run's split.json, which hol
 _LEARNT = {"test": ("train", "val"), "val": ("train",)}  # by the part that is scored
 _NOT_TESTED = "if they are not test studies, pass --split_file"
 _PATIENT = r"(deid)?patient(id|number|no)?|subject(id)?|mrn|medicalrecordnumber"  # a heading
+_NAME = re.compile(rf"(id|number|key|path|file(name)?|^image(name)?|^({_PATIENT}))$")  # a heading
 _PATIENT_IN_NAME = re.compile(r"(?<![a-z\d])(?:p(\d{8})|(patient\d+))(?!\d)")  # MIMIC's, CheXpert's
 # Prose that stands beside reports, and is never one.
 _ASIDES = "indication|history|comparison|technique|context|prompt|question|instruction|impression"
@@ -77,7 +78,9 @@ def match(
     def look_up(id_: str) -> Facts:
         return listed.get(id_) or listed.get(_key(id_), Facts())
 
-    own, other = _id_columns(ours, theirs, id_column)
+    check_id_column(id_column, ours, theirs)
+    is_settled = id_column or _is_one_file(ours, theirs)
+    own, other = (ours.id_column, theirs.id_column) if is_settled else _id_columns(ours, theirs)
     rows, written = theirs.by_id(other), ours.by_id(own)
     if own and other:
         written = _by_id(written, rows, ours.name)
@@ -86,7 +89,7 @@ def match(
         written = _by_position(ours, theirs, rows, tested)
     pairs = [(written[id_], rows[id_]) for id_ in written if id_ in rows]
     _check_columns(ours, theirs, pairs)
-    if own and other and not id_column:
+    if own and other and not is_settled:
         by_count = _counts_rows(_keys(ours, own)) or _counts_rows(_keys(theirs, other))
         _check_pairs(ours, theirs, pairs, by_count)
     facts = {  # a row's number is no id, so the split is not asked about it
@@ -124,7 +127,9 @@ def match(
     if not (ids := sorted(due.keys() - empty)):
         raise InputError(f"{theirs.name}: every report to score against is empty (no {lacking}).")
     if empty:
-        warn(f"{theirs.name}: left out {len(empty):,} references with no {lacking}: {listing(empty)}")
+        warn(
+            f"{theirs.name}: left out {len(empty):,} references with no {lacking}: {listing(empty)}"
+        )
     withheld = _check_predictions(ours, theirs, written, ids, texts)
     texts |= dict.fromkeys(withheld, "")
     if long := [id_ for id_ in ids if max(len(texts[id_]), len(truth[id_])) > MAX_REPORT]:
@@ -157,27 +162,17 @@ def _is_one_file(ours: Reports, theirs: Reports) -> bool:
     return ours.path is not None and ours.path == theirs.path
 
 
-def _kind(column: str) -> str | None:
-    """Returns what a column's heading says that it names: a study, a file, or a thing of its own."""
-    if re.search(r"(path|file(name)?|^image(name)?)$", column):
-        return "file"
-    is_name = re.search(rf"(id|number|key|^({_PATIENT}))$", column)
-    return "study" if column in IDS else column if is_name else None
-
-
-def _id_columns(ours: Reports, theirs: Reports, named: str | None) -> tuple[str | None, str | None]:
-    """Returns the columns to join on: two of a kind that share ids, and not a count of rows."""
-    check_id_column(named, ours, theirs)
+def _id_columns(ours: Reports, theirs: Reports) -> tuple[str | None, str | None]:
+    """Returns the columns to join on: each file's ids, unless those only count rows or differ."""
     usual = ours.id_column, theirs.id_column
-    if named or _is_one_file(ours, theirs):
-        return usual
-    ranks = {}
-    for a, b in itertools.product(ours.others, theirs.others):
-        if _kind(a) and _kind(a) == _kind(b):
-            keys, others = _keys(ours, a), _keys(theirs, b)
-            if set(keys) & set(others) and all(len({*x} - {""}) == len(x) for x in (keys, others)):
-                ranks[a, b] = _counts_rows(keys) or _counts_rows(others), a not in IDS, a != b
-    return min(sorted(ranks), key=ranks.__getitem__, default=usual)
+    shared = (x for x in (*IDS, *ours.others) if x in ours.others.keys() & theirs.others)
+    for own, other in usual, *((x, x) for x in shared if x in IDS or _NAME.search(x)):
+        keys = [_keys(ours, own), _keys(theirs, other)] if own and other else [[], []]
+        is_distinct = all(len({*each} - {""}) == len(each) for each in keys)
+        is_count = all(usual) and any(map(_counts_rows, keys))
+        if is_distinct and {*keys[0]} & {*keys[1]} and not is_count:
+            return own, other
+    return usual
 
 
 def _by_id(written: ById, references: Collection[str], file: str) -> ById:
@@ -220,15 +215,21 @@ def _by_position(ours: Reports, theirs: Reports, rows: ById, tested: Collection[
 
 def _check_pairs(ours: Reports, theirs: Reports, pairs: Pairs, by_count: bool) -> None:
     """Refuses a pairing that another column contradicts. Row numbers prove nothing alone."""
-    for column in (each for each in ours.others if each in theirs.others):
-        keys, others = _keys(ours, column), _keys(theirs, column)
-        is_reordered = len(set(keys) & set(others)) == len(keys) and not _counts_rows(keys)
-        cells = [(_key(a.cells[column]), _key(b.cells[column])) for a, b in pairs]
-        differing = sum(bool(a and b) and a != b for a, b in cells)
-        if differing and (is_reordered or (by_count and _kind(column))):
+    own, other = (
+        {x: [_key(pair[side].cells[x]) for pair in pairs] for x in file.others}
+        for side, file in enumerate((ours, theirs))
+    )
+    for a, b in itertools.product(own, other):
+        has_same_ids = len({*own[a]} & {*other[b]}) == len(pairs) and (a == b or _NAME.search(a))
+        is_name = has_same_ids and not (
+            _counts_rows(_keys(ours, a)) or _counts_rows(_keys(theirs, b))
+        )
+        differing = sum(bool(x and y) and x != y for x, y in zip(own[a], other[b], strict=True))
+        if differing and (is_name or (by_count and a == b and _NAME.search(a))):
             raise InputError(
                 f"{ours.name} and {theirs.name}: {differing:,} of {len(pairs):,} pairs of reports "
-                f"differ in {ours.others[column]!r}. Name the studies' column with --id_column."
+                f"differ in {ours.others[a]!r}. Give the studies' ids one heading in both files, "
+                "and name it with --id_column."
             )
 
 
@@ -242,7 +243,9 @@ def _check_columns(ours: Reports, theirs: Reports, pairs: Pairs) -> None:
         )
     words = ([re.findall(r"\w+", record.text.lower()) for record in pair] for pair in pairs)
     same = sum(bool(a) and a == b for a, b in words)  # a few normal reports do match
-    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (2 * same > len(pairs))
+    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (
+        2 * same > len(pairs)
+    )
     for file in (x for x in (ours, theirs) if not x.is_named and fold(x.column) in PLAIN):
         texts, is_vague = [x.text for x in file.records], fold(file.column) in ("text", "caption")
         asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
@@ -320,7 +323,9 @@ def _patient(entry: Mapping[str, Any]) -> str | None:
     """Returns the patient from a key of its own, or from a name as MIMIC-CXR or CheXpert gives."""
     given = (or_blank(str(x)) for key, x in entry.items() if re.fullmatch(_PATIENT, fold(key)))
     if not (patient := next(filter(None, given), None)):
-        names = (str(x) for key, x in entry.items() if key.lower().endswith(("id", "path", "image")))
+        names = (
+            str(x) for key, x in entry.items() if key.lower().endswith(("id", "path", "image"))
+        )
         found = _PATIENT_IN_NAME.search(" ".join(names))
         patient = found and (found[1] or found[2])
     return id_key(re.sub(r"^p(?=\d{8}$)", "", patient)) if patient else None
@@ -331,7 +336,9 @@ def _cut(
 ) -> tuple[str, dict[str, str], dict[str, str]]:
     """Returns the section that is scored, and the references' and the predictions' text of it."""
     if section:
-        truth, texts = ({k: x.section(section) for k, x in each.items()} for each in (rows, written))
+        truth, texts = (
+            {k: x.section(section) for k, x in each.items()} for each in (rows, written)
+        )
         return section, truth, texts
     truth, texts = ({id_: x.text for id_, x in each.items()} for each in (rows, written))
     headed, written_headed = ([k for k in each if has_headings(each[k])] for each in (truth, texts))

@@ -13,7 +13,15 @@ from cxr_jax.base.console import say
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables.cells import or_blank, restore_id
 from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, naming, read_grid
-from cxr_jax.data.tables.rows import Row, listing, locate, quoting, refuse_repeats, unused, user_rows
+from cxr_jax.data.tables.rows import (
+    Row,
+    listing,
+    locate,
+    quoting,
+    refuse_repeats,
+    unused,
+    user_rows,
+)
 from cxr_jax.text.headings import without_headings
 from cxr_jax.text.markup import plain_text, without_frame, without_thoughts
 from cxr_jax.text.sections import one_section
@@ -108,7 +116,13 @@ def read_reports(
         texts = (texts if texts.get("impression", report) != report else {}) | {"report": report}
         places = texts | {f":{fold(each)}": at for at, each in enumerate(grid.headings)}
         flat = (
-            (n, [_text(x, role, column) if at in texts.values() else _cell(x) for at, x in enumerate(row)])
+            (
+                n,
+                [
+                    _text(x, role, column) if at in texts.values() else _cell(x)
+                    for at, x in enumerate(row)
+                ],
+            )
             for n, row in grid.rows
         )
         table = dataclasses.replace(grid, rows=flat)
@@ -117,7 +131,9 @@ def read_reports(
             rows.pop()
         if not rows:
             raise InputError(f"the input holds no {role}s")
-        records = [_record(row, others, role, row.get(f":{own_id}", n)) for n, row in enumerate(rows, 1)]
+        records = [
+            _record(row, others, role, row.get(f":{own_id}", n)) for n, row in enumerate(rows, 1)
+        ]
     return Reports(
         name=str(name),
         path=path and path.resolve(),

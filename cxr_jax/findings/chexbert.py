@@ -7,7 +7,6 @@ import importlib.util
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cxr_jax.base.console import progress
 from cxr_jax.base.errors import InputError
@@ -17,9 +16,6 @@ from cxr_jax.findings.labeler import RULES_NAME, Status, label
 from cxr_jax.findings.names import NO_FINDING, SUPPORT_DEVICES
 from cxr_jax.findings.terms import known_as
 from cxr_jax.text.markup import plain_text
-
-if TYPE_CHECKING:
-    from cxr_jax.findings.chexbert_network import Network
 
 HUB_MODEL, HUB_FILE = "StanfordAIMI/RRG_scorers", "chexbert.pth"
 BERT, TOKENIZER_FILE = "google-bert/bert-base-uncased", "tokenizer.json"
@@ -46,7 +42,9 @@ _OBSERVATIONS_OF = {known_as(name) or name: (name,) for name in HEADS} | {
     "opacity": ("Lung Opacity", "Consolidation", "Pneumonia"),
     "pleural_thickening": ("Pleural Other",),
 }
-BATCH_SIZE = 16
+CLASSES = (4,) * 13 + (2,)  # of each head; No Finding is only blank or positive
+BATCH_SIZE, MAX_TOKENS = 16, 512
+HEAD_WIDTH = 64  # of attention, in BERTs of every size
 
 
 class CheXbert:
@@ -79,7 +77,7 @@ class CheXbert:
             new = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
             batches = [new[at : at + BATCH_SIZE] for at in range(0, len(new), BATCH_SIZE)]
             for batch in progress(batches, "Labelling with CheXbert", disable=len(batches) < 2):
-                found = list(map(bytes, _network(self._checkpoint, self.name).classify(batch)))
+                found = _network(self._checkpoint, self.name).classify(batch)
                 known.update(zip(batch, found, strict=True))
                 with cache:  # each batch is kept, so a stopped job goes on from there
                     rows = zip(map(_key, batch), found, strict=True)
@@ -123,13 +121,59 @@ def _digest(checkpoint: Path, modified: int) -> str:
     return file_sha256(checkpoint)
 
 
-@functools.lru_cache(1)
-def _network(checkpoint: Path, name: str) -> "Network":
-    """Loads the network. `name` has the file's hash, so that a changed file is read again."""
-    from cxr_jax.findings.chexbert_network import Network  # cached labels need no PyTorch
+class Network:
+    """Runs BERT, and a linear head for each observation. Cached labels need no PyTorch."""
 
-    advice = f"CheXbert needs its {TOKENIZER_FILE}, which may be copied into the hub's cache."
-    return Network(checkpoint, _download(BERT, TOKENIZER_FILE, advice))
+    def __init__(self, checkpoint: Path) -> None:
+        import torch
+        from tokenizers import Tokenizer
+        from transformers import BertConfig, BertModel
+
+        try:
+            saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged file raises nearly anything
+            raise InputError(
+                f"{checkpoint}: not a whole PyTorch file of plain tensors ({type(error).__name__})"
+            ) from error
+        advice = f"CheXbert needs its {TOKENIZER_FILE}, which may be copied into the hub's cache."
+        self.tokenizer = Tokenizer.from_file(str(_download(BERT, TOKENIZER_FILE, advice)))
+        self.tokenizer.enable_truncation(MAX_TOKENS)  # which keeps the closing [SEP]
+        self.tokenizer.enable_padding()
+        try:
+            tensors = {k.removeprefix("module."): v for k, v in saved["model_state_dict"].items()}
+            hidden, width = tensors["bert.encoder.layer.0.intermediate.dense.weight"].shape
+            config = BertConfig(
+                vocab_size=self.tokenizer.get_vocab_size(),
+                hidden_size=width,
+                num_attention_heads=width // HEAD_WIDTH,
+                num_hidden_layers=sum(name.endswith("self.query.weight") for name in tensors),
+                intermediate_size=hidden,
+            )
+            self.bert = BertModel(config, add_pooling_layer=False)
+            self.heads = torch.nn.ModuleList(torch.nn.Linear(width, n) for n in CLASSES)
+            model = torch.nn.ModuleDict({"bert": self.bert, "linear_heads": self.heads})
+            model.load_state_dict({name: tensors[name] for name in model.state_dict()})
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            raise InputError(f"{checkpoint}: not a CheXbert checkpoint ({cause})") from error
+        model.eval().requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def classify(self, texts: Sequence[str]) -> list[bytes]:
+        """Returns, for each text, the likeliest class of each head."""
+        import torch
+
+        rows = [(text.ids, text.attention_mask) for text in self.tokenizer.encode_batch(texts)]
+        ids, mask = torch.tensor(rows, device=self.bert.device).unbind(1)
+        first = self.bert(ids, attention_mask=mask).last_hidden_state[:, 0]
+        return [
+            *map(bytes, torch.stack([head(first).argmax(1) for head in self.heads], 1).tolist())
+        ]
+
+
+@functools.lru_cache(1)
+def _network(checkpoint: Path, name: str) -> Network:
+    """Loads the network. `name` has the file's hash, so that a changed file is read again."""
+    return Network(checkpoint)
 
 
 def _key(text: str) -> bytes:

@@ -1,11 +1,11 @@
 """Finds the sentences of a report that repeat or contradict each other."""
 
-import dataclasses
 import functools
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from cxr_jax.findings.reading import CACHED_SENTENCES, Said, located, read
 from cxr_jax.findings.scope import Status
@@ -41,8 +41,7 @@ _PARTS = {  # that no sign covers
 _BOTH_SIDES = {"bilateral", "bilaterally", "bibasilar", "both"}
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class _Stance:
+class _Stance(NamedTuple):
     """What one sentence asserts and denies."""
 
     asserts: frozenset[str]  # signs
@@ -76,30 +75,14 @@ def repeats(text: str) -> list[str]:
 def contradictions(text: str) -> list[tuple[str, str]]:
     """Returns the pairs of sentences that cannot both be true, each in reading order."""
     distinct = list(dict.fromkeys(sentences(text)))
-    if not _may_contradict(distinct):
-        return []
     stances = [_stance(sentence) for sentence in distinct]
-    asserting = [at for at, stance in enumerate(stances) if stance.asserts]
-    denying = [
-        at
-        for at, stance in enumerate(stances)
-        if stance.denies and not stance.excepts(stances[:at])
-    ]
+    denying = [at for at, x in enumerate(stances) if x.denies and not x.excepts(stances[:at])]
     pairs = {
         (min(a, b), max(a, b))
-        for a, b in itertools.product(denying, asserting)
-        if a != b and stances[a].rules_out(stances[b])
+        for a, b in itertools.product(denying, range(len(stances)))
+        if a != b and stances[b].asserts and stances[a].rules_out(stances[b])
     }
     return [(distinct[a], distinct[b]) for a, b in sorted(pairs)]
-
-
-def _may_contradict(distinct: list[str]) -> bool:
-    """Returns whether any sign is both asserted and denied, which is a quick first test."""
-    found = [said for sentence in distinct for said in _definite(sentence)]
-    asserts = {said.sign for said in found if said.status is not Status.ABSENT}
-    denies = {said.sign for said in found if said.status is Status.ABSENT}
-    kinds = {kind for sign in denies for kind in _KINDS.get(sign, ())}
-    return asserts >= _OPPOSITES.keys() or not asserts.isdisjoint(denies | kinds)
 
 
 @functools.lru_cache(CACHED_SENTENCES)
@@ -127,10 +110,7 @@ def _stance(sentence: str) -> _Stance:
         words |= {"left", "right"}
     if not words & {"diffuse", "interstitial"}:  # what is not called diffuse is focal
         words |= {"focal"}
-    has_exception = bool(_EXCEPTION.search(text))
-    return _Stance(
-        asserts=asserts, words=words, denies=frozenset(denies), has_exception=has_exception
-    )
+    return _Stance(asserts, words, frozenset(denies), has_exception=bool(_EXCEPTION.search(text)))
 
 
 def _definite(sentence: str) -> list[Said]:

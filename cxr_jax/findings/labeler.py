@@ -3,13 +3,13 @@
 `names` may be any findings. One that the labeler has no rules for is read by its own words.
 """
 
-import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from cxr_jax.findings.names import GROUPS, NO_FINDING
-from cxr_jax.findings.reading import CACHED_SENTENCES, Said, located, read, read_names
+from cxr_jax.findings.reading import Said, located, read, read_names
 from cxr_jax.findings.scope import Status, leaves_open
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
@@ -22,7 +22,7 @@ LABELER_VERSION = 4  # raise it when a report would be labelled differently
 RULES_NAME = f"rules-{LABELER_VERSION}"
 
 _NO_DISEASE = DEVICE_SIGNS | {"low volume"}  # a shallow breath
-_ASSERTED = (Status.PRESENT, Status.UNCERTAIN)
+_ASSERTED = (Status.UNCERTAIN, Status.PRESENT)  # the later outranks the earlier
 # A report can call the chest normal without naming one sign.
 _NORMAL = (
     r"\b(?:normal|unremarkable|negative|nad)\b"
@@ -40,24 +40,13 @@ _NORMAL_CHEST = re.compile(
 )
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Mention:
+class Mention(NamedTuple):
     """A place where a report speaks of a finding."""
 
     finding: str
     status: Status
     start: int  # in characters of the report
     end: int
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, slots=True)
-class _Verdict:
-    """What one sentence says of the findings."""
-
-    present: frozenset[str]
-    asserted: frozenset[str]  # present or uncertain
-    informative: bool  # it says something of the chest
-    abnormal: bool  # it asserts a disease, or leaves one undecided
 
 
 def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
@@ -73,38 +62,27 @@ def mentions(text: str, names: Sequence[str] = GROUPS) -> list[Mention]:
 
 def label(text: str, names: Sequence[str] = GROUPS) -> dict[str, Status]:
     """Returns each finding's status. Present outranks uncertain, and the unmentioned is absent."""
-    statuses = dict.fromkeys(names, Status.ABSENT)
-    verdicts = _verdicts(text, tuple(names))
-    statuses |= {name: Status.UNCERTAIN for verdict in verdicts for name in verdict.asserted}
-    statuses |= {name: Status.PRESENT for verdict in verdicts for name in verdict.present}
-    if any(v.informative for v in verdicts) and not any(v.abnormal for v in verdicts):
-        statuses |= {name: Status.PRESENT for name in names if known_as(name) == NO_FINDING}
+    text, statuses = plain_text(text), dict.fromkeys(names, Status.ABSENT)
+    # No other language is read, since its "sin edema" would be edema.
+    sentences = [x for _, x in split_sentences(text)] if is_english(text) else []
+    readings = [each for sentence in sentences for each in _readings(sentence, tuple(names))]
+    for status in _ASSERTED:
+        statuses |= {
+            x: status for said, found, _ in readings if said.status is status for x in found
+        }
+    if normal := [name for name in names if known_as(name) == NO_FINDING]:
+        words = list(map(plain, sentences))
+        is_ill = any(ill and said.status in _ASSERTED for said, _, ill in readings)
+        has_sign = any(isinstance(said.status, Status) for said, _, _ in readings)
+        is_of_chest = has_sign or any(map(_NORMAL_CHEST.match, words))
+        if is_of_chest and not is_ill and not any(map(leaves_open, words)):
+            statuses |= dict.fromkeys(normal, Status.PRESENT)
     return statuses
 
 
 def asserted(text: str, names: Sequence[str] = GROUPS) -> frozenset[str]:
     """Returns the findings that are present or uncertain."""
     return frozenset(name for name, s in label(text, names).items() if s is not Status.ABSENT)
-
-
-def _verdicts(text: str, names: tuple[str, ...]) -> list[_Verdict]:
-    """Reads each sentence, but none in another language, where "sin edema" would be edema."""
-    text = plain_text(text)
-    sentences = split_sentences(text) if is_english(text) else ()
-    return [_verdict(sentence, names) for _, sentence in sentences]
-
-
-@functools.lru_cache(CACHED_SENTENCES)
-def _verdict(sentence: str, names: tuple[str, ...]) -> _Verdict:
-    found = [(said.status, ns, ill) for said, ns, ill in _readings(sentence, names)]
-    return _Verdict(
-        present=frozenset(n for status, ns, _ in found if status is Status.PRESENT for n in ns),
-        asserted=frozenset(n for status, ns, _ in found if status in _ASSERTED for n in ns),
-        informative=any(isinstance(status, Status) for status, _, _ in found)
-        or bool(_NORMAL_CHEST.match(plain(sentence))),
-        abnormal=any(ill and status in _ASSERTED for status, _, ill in found)
-        or leaves_open(plain(sentence)),
-    )
 
 
 def _readings(sentence: str, names: tuple[str, ...]) -> Iterator[tuple[Said, Sequence[str], bool]]:

@@ -1,4 +1,4 @@
-"""The one table of what each finding is called, and of the part of the chest that it is in."""
+"""Says what each finding is called, which part of the chest it is in, and whether it is acute."""
 
 import functools
 import re
@@ -48,38 +48,32 @@ _TERMS = {
 }
 # Other words for the same finding. The labeler and the columns of tables both go by these.
 SYNONYMS = {
-    "cardiomegaly": ("enlarged heart", "cardiac enlargement"),
-    "effusion": ("pleural effusion",),
-    "edema": (
-        "oedema",
-        "pulmonary edema",
-        "pulmonary oedema",
-        "pulmonary congestion",
-        "vascular congestion",
-    ),
-    "emphysema": ("hyperinflation", "hyperexpansion", "pulmonary emphysema"),
-    "aorta": ("aortic tortuosity", "tortuous aorta"),
-    "low_volume": ("low lung volume", "hypoinflation", "hypoexpansion"),
-    "nodule": (
-        "lung nodule",
-        "pulmonary nodule",
-        "nodule mass",
-        "nodule or mass",
-        "mass nodule",
-        "mass or nodule",
-    ),
-    "degenerative": ("degenerative change",),
-    "opacity": ("airspace opacity", "opacities", "airspace opacities", "airspace disease"),
-    "Lung Opacity": ("lung opacities",),
-    "Enlarged Cardiomediastinum": ("widened mediastinum",),
-    "device": ("medical device",),
-    "pneumothorax": ("ptx",),
-    "mass": ("lung mass", "pulmonary mass"),
-    "Support Devices": ("support device",),
-    "chest_tube": ("chest drain", "pleural drain", "intercostal drain", "thoracostomy tube"),
-    "endotracheal_tube": ("ett", "et tube"),
-    "enteric_tube": ("ngt", "ng tube", "nasogastric tube", "feeding tube"),
-    "central_line": ("cvc", "central catheter", "central venous catheter"),
+    "cardiomegaly": "enlarged heart, cardiac enlargement",
+    "effusion": "pleural effusion",
+    "edema": "oedema, pulmonary edema, pulmonary oedema, pulmonary congestion, vascular congestion",
+    "emphysema": "hyperinflation, hyperexpansion, pulmonary emphysema",
+    "aorta": "aortic tortuosity, tortuous aorta",
+    "low_volume": "low lung volume, hypoinflation, hypoexpansion",
+    "nodule": "lung nodule, pulmonary nodule, nodule mass, nodule or mass, mass nodule, "
+    "mass or nodule",
+    "degenerative": "degenerative change",
+    "opacity": "airspace opacity, opacities, airspace opacities, airspace disease",
+    "Lung Opacity": "lung opacities",
+    "Enlarged Cardiomediastinum": "widened mediastinum",
+    "device": "medical device",
+    "pneumothorax": "ptx",
+    "mass": "lung mass, pulmonary mass",
+    "chest_tube": "chest drain, pleural drain, intercostal drain, thoracostomy tube",
+    "endotracheal_tube": "ett, et tube",
+    "enteric_tube": "ngt, ng tube, nasogastric tube, feeding tube",
+    "central_line": "cvc, central catheter, central venous catheter",
+}
+PNEUMOTHORAX = "pneumothorax"
+# These keep a study from being cleared, as do CheXpert's observations that mean the same.
+ACUTE = (PNEUMOTHORAX, "effusion", "edema", "opacity", "atelectasis", "mass", "fracture")
+_NOT_ACUTE = {
+    *("cardiomegaly", "emphysema", "low_volume", "nodule", "degenerative", "aorta"),
+    *("pleural_thickening", "Pleural Other", "Enlarged Cardiomediastinum", "No Finding"),
 }
 # Where a user's own finding is told: with the first part that one of its words belongs to.
 _PART_WORDS = {
@@ -104,9 +98,8 @@ def _letters(name: str) -> str:
     return _words(name).replace(" ", "").removesuffix("s")
 
 
-_BY_LETTERS = {
-    _letters(spelling): name for name in _TERMS for spelling in (name, *SYNONYMS.get(name, ()))
-}
+_BY_LETTERS = {_letters(name): name for name in _TERMS}
+_BY_LETTERS |= {_letters(x): name for name, others in SYNONYMS.items() for x in others.split(",")}
 
 
 @functools.lru_cache(1024)
@@ -145,3 +138,8 @@ def chest_part(name: str) -> str:
 def clinical_name(name: str) -> str:
     """Returns a heading for the finding, which says all that its label covers."""
     return _term(name).clinical_name
+
+
+def is_acute(name: str) -> bool:
+    """Returns whether a finding is acute. A user's own is, unless it is a device."""
+    return known_as(name) not in _NOT_ACUTE and chest_part(name) != "devices"

@@ -19,11 +19,10 @@ from PIL import Image
 from cxr_jax import __version__
 from cxr_jax.decoding.writers.phrases import phrase, rank
 from cxr_jax.decoding.writers.prediction import Prediction
-from cxr_jax.evaluation.verdict import format_p
+from cxr_jax.evaluation.controls import format_p
 from cxr_jax.findings.labeler import Status, mentions
 from cxr_jax.findings.names import FURTHER, GROUPS, NO_FINDING
-from cxr_jax.findings.terms import clinical_name, known_as, term
-from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import PNEUMOTHORAX, clinical_name, is_acute, known_as, term
 from cxr_jax.reporting import figures
 from cxr_jax.reporting.report import NOTICE, UNSUPPORTED, Report, readable, unsupported_spans
 

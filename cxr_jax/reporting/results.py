@@ -7,8 +7,7 @@ from typing import Any
 from cxr_jax.base.storage import file_sha256
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.writers.prediction import Prediction
-from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.signature import signature
+from cxr_jax.evaluation.scorer import Scorer, signature
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting import scoring
 from cxr_jax.reporting.details import Case, Details, with_images

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 
-from cxr_jax.evaluation.verdict import beats_blind
+from cxr_jax.evaluation.controls import beats_blind
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.reporting import pages, summary
 from cxr_jax.reporting.charts import all_charts

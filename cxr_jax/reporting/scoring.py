@@ -9,13 +9,12 @@ from scipy.stats import binomtest
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.evaluation.controls import blind_controls, shuffled_order
+from cxr_jax.evaluation.finding_scores import truth_table
 from cxr_jax.evaluation.groups import groups_of
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known, probability_scores
 from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.truth import truth_table
 from cxr_jax.experiment import Experiment
-from cxr_jax.findings.terms import known_as
-from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import PNEUMOTHORAX, is_acute, known_as
 
 
 def scored_texts(experiment: Experiment, predictions: Sequence[Prediction]) -> list[str]:

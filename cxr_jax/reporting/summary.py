@@ -5,9 +5,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cxr_jax.evaluation.controls import CONTROLS
+from cxr_jax.evaluation.controls import ALPHA, CONTROLS
 from cxr_jax.evaluation.measures import MEASURES, Measure, text_table
-from cxr_jax.evaluation.verdict import ALPHA
 from cxr_jax.findings.terms import clinical_name
 
 Scores = Mapping[str, Any]

@@ -28,7 +28,7 @@ from cxr_jax.data.xray.guards import Guards
 from cxr_jax.encoders.encoder import JOIN, default_preparation
 from cxr_jax.encoders.families import families
 from cxr_jax.encoders.weights import RANDOM
-from cxr_jax.evaluation.verdict import beats_blind
+from cxr_jax.evaluation.controls import beats_blind
 from cxr_jax.experiment import Experiment, Setup
 from cxr_jax.models.decoders import systems
 from cxr_jax.models.weights import Weights

@@ -84,13 +84,13 @@ def plain_text(report: str) -> str:
     return report
 
 
-def without_thoughts(output: str) -> str:
+def without_thoughts(output: str, name: str) -> str:
     """Returns what a model wrote after its thought trace, or after the prompt that it echoed."""
     report = _BEFORE_REPORT.split(output)[-1]
     if _OPEN_THOUGHT.search(report):
         raise InputError(
-            "a thought trace begins and has no end mark, so the report cannot be told from it; "
-            "keep only the report, or let the model write for longer"
+            f"{name}: a thought trace begins and has no end mark, so the report cannot be told "
+            "from it. Keep only the report, or let the model write for longer."
         )
     return report
 

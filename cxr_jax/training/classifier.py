@@ -19,8 +19,8 @@ from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.program import program
 from cxr_jax.encoders.images import Images
+from cxr_jax.evaluation.finding_scores import truth_table
 from cxr_jax.evaluation.measures import text_table
-from cxr_jax.evaluation.truth import truth_table
 from cxr_jax.experiment import Experiment
 from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import cleared_views

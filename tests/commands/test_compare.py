@@ -14,10 +14,12 @@ from cxr_jax.base.storage import file_sha256, read_json, write_json, write_text
 from cxr_jax.cli import main
 from cxr_jax.data.tables.rows import format_csv, read_table
 from cxr_jax.evaluation import custom_scores
-from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.signature import signature
+from cxr_jax.evaluation.scorer import Scorer, signature
+from cxr_jax.findings.labelers import Rules
 from cxr_jax.reporting.compare.comparison import compare_runs
 from cxr_jax.text.vocabulary import Vocabulary
+
+ABOUT = {"dataset": "phantoms", "truth": "dataset labels", "labeler": Rules()}
 
 
 def studies(indices):
@@ -48,7 +50,7 @@ def make_run(tmp_path_factory):
             "parameters": 1234,
             "train_seconds": 600,
             "finding_names": scorer.names,
-            "signature": signature(protocol, section, ids, {"beam_size": 1}),
+            "signature": signature(protocol, section, ids, {"beam_size": 1}, **ABOUT),
         }
         config = {"seed": seed, "data": {"source": str(folder)}, "model": {"width": width}}
         config["encoder"] = {"image_size": 32}
@@ -70,22 +72,25 @@ def make_run(tmp_path_factory):
 
 def test_seeds_are_grouped_and_tested_against_the_first_system(make_run):
     runs = [make_run("lstm"), make_run("gru", 8), make_run("lstm", 20, seed=1)]
-    lstm, gru, fixed, shuffled = compare_runs(runs).rows
+    lstm, gru, *controls = compare_runs(runs).rows
     bleus = [read_json(run / "metrics.json")["test"]["bleu_4"] for run in runs[::2]]
-    assert (lstm.name, lstm.runs, lstm.paired) == ("lstm", 2, {})
-    assert (lstm.mean["bleu_4"], lstm.spread["bleu_4"]) == (np.mean(bleus), np.std(bleus, ddof=1))
-    assert (lstm.wins, gru.wins, fixed.wins) == ({"wording", "findings"}, set(), None)
-    assert (fixed.name, fixed.mean["distinct"]) == ("control: fixed report", 1)
-    for row in (gru, fixed, shuffled):
-        gap = row.mean["rouge_l"] - lstm.mean["rouge_l"]
-        assert row.paired["rouge_l"]["difference"] == pytest.approx(gap)
-        assert row.paired["bleu_4"]["p"] < 0.01
+    assert (lstm.name, lstm.runs) == ("lstm", 2) and "bleu_4_p" not in lstm.cells
+    assert lstm.cells["bleu_4"] == np.mean(bleus) and lstm.cells["bleu_4_sd"] == np.std(
+        bleus, ddof=1
+    )
+    assert [row.cells.get("beats_blind") for row in (lstm, gru, controls[0])] == [
+        "both",
+        "no",
+        None,
+    ]
+    assert (controls[0].name, controls[0].cells["distinct"]) == ("control: fixed report", 1)
+    assert [row.cells["bleu_4_p"] < 0.01 for row in (gru, *controls)] == [True] * 4
 
 
 def test_other_settings_make_other_rows(make_run):
     first, second, *_ = compare_runs([make_run("lstm"), make_run("lstm", width=16)]).rows
     assert (first.name, second.name) == ("lstm model.width=8", "lstm model.width=16")
-    assert second.paired["bleu_4"] == {"difference": 0, "p": 1}
+    assert second.cells["bleu_4_p"] == 1
 
 
 def test_the_papers_repeats_are_paired_by_split(make_run):
@@ -95,9 +100,9 @@ def test_the_papers_repeats_are_paired_by_split(make_run):
         for start, right in [(0, 24), (10, 6)][::order]
     ]
     comparison = compare_runs(runs)
-    assert comparison.rows[1].paired["rouge_l"] == {"difference": 0, "p": 1}
+    assert comparison.rows[1].cells["rouge_l_p"] == 1
     assert comparison.conditions["split"] == "2 splits of 24 test studies"
-    with pytest.raises(SystemExit, match="gru has no run on the split of"):
+    with pytest.raises(SystemExit, match="gru has more runs on one split than on another"):
         main(["compare", *map(str, runs[:3])])
 
 
@@ -176,7 +181,7 @@ def test_a_run_of_another_labeler_is_scored_again_from_its_texts(make_run):
     expected = read_json(new / "metrics.json")["test"]["finding_f1"]
     edit(old / "metrics.json", lambda x: (x["signature"].pop("labeler"), x["test"].clear()))
     first, second, *_ = compare_runs([old, new]).rows
-    assert first.mean["finding_f1"] == second.mean["finding_f1"] == expected
+    assert first.cells["finding_f1"] == second.cells["finding_f1"] == expected
 
 
 def test_an_unknown_label_is_not_the_same_truth_as_an_absent_one(make_run):
@@ -286,7 +291,7 @@ def test_another_models_file_scores_as_a_run_that_wrote_it(make_run, table, tmp_
     with pytest.raises(SystemExit, match="name a run as well"):
         table(file)
     write_json(file, dict(list(written.items())[1:]))
-    with pytest.raises(SystemExit, match="missing for 1 of 24 references: s000"):
+    with pytest.raises(SystemExit, match="missing for 1 of 24 references.*: s000"):
         table(run, file)
 
 
@@ -376,4 +381,4 @@ def test_headings_count_for_nothing_beside_a_run_that_has_none(make_run):
     rows = [(study["id"], " ".join(tokens(study["report"]))) for study in split["test"]]
     write_text(new / "predictions.csv", format_csv(["id", "report"], rows))
     lstm, gru, *_ = compare_runs([old, new]).rows
-    assert gru.mean["bleu_4"] == lstm.mean["bleu_4"] == pytest.approx(1)
+    assert gru.cells["bleu_4"] == lstm.cells["bleu_4"] == pytest.approx(1)

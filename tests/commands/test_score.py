@@ -70,7 +70,7 @@ def test_empty_reports_are_named_and_score_nothing(score, name):
     flags = f"--protocol={name}", "--split_file=split.json"
     result, said = score({"a": "", "b": ""}, {"a": "Cardiomegaly.", "b": ""}, *flags)
     assert [result[key] for key in ("bleu_1", "rouge_l", "cider", "finding_f1")] == [0] * 4
-    assert "predictions.csv: empty reports, which match nothing (2): a, b" in said
+    assert "predictions.csv: 1 of 1 reports are empty, and match nothing: a" in said
 
 
 def test_one_study_has_no_verdict(score):
@@ -92,7 +92,7 @@ def test_kaggle_references_join_by_number_and_bring_their_mesh_terms(score):
     [
         ({"a": "x", "b": "x"}, {"a": "x"}, [], "missing from references.csv: b"),
         ({"a": "x"}, {"a": "x", "b": "x"}, [], "prediction is missing for 1 of 2.*: b"),
-        (dict(list(TRUE.items())[1:]), "split.json", [], "missing for 1 of 16 references: s000"),
+        (dict(list(TRUE.items())[1:]), "split.json", [], "missing for 1 of 16 references.*: s000"),
         ({"CXR1_IM-1": "x", "CXR1_IM-2": "x"}, {"CXR1": "x"}, [], "are one study"),
         ({"CXR1": "x"}, {"CXR1_IM-1": "x", "CXR1_IM-2": "x"}, [], "could mean any"),
         ({"a": "x"}, {"a": ""}, [], "every report .* is empty"),
@@ -158,10 +158,10 @@ def test_python_gives_what_the_command_prints(score):
         (["a", "b", ""], ["a", "b"], {}, "counts of the predictions"),
         (["a", None], ["a", "b"], {}, "missing for 1 of 2"),
         ([], [], {}, "holds no predictions"),
-        ([3], ["a"], {}, "prediction 1 must be text"),
+        ([3], ["a"], {}, "predictions: report 1 must be text"),
         (None, ["a"], {}, "must be a list of texts"),
         ("No effusion.", ["a"], {}, "No effusion"),
-        (["a"], ["a"], {"section": "all"}, "choose from findings"),
+        (["a"], ["a"], {"section": "all"}, "one of findings"),
         (["a"], ["a"], {"split_file": "nowhere.json"}, "nowhere.json"),
     ],
 )

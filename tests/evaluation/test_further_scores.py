@@ -11,10 +11,10 @@ import pytest
 from invented_reports import report_of
 
 from cxr_jax.base.errors import InputError
-from cxr_jax.evaluation import custom_scores, radeval_scores
+from cxr_jax.evaluation import custom_scores, named_scores
 from cxr_jax.evaluation.controls import blind_controls
 from cxr_jax.evaluation.custom_scores import ordinary, register_score
-from cxr_jax.evaluation.named_scores import check_scores
+from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.evaluation.text_scores import bleu_counts
 from cxr_jax.text.protocols import get_protocol
@@ -28,7 +28,8 @@ WRITTEN = [report_of(index | 1) for index in range(24)]
 def forget_what_is_registered():
     with mock.patch.dict(custom_scores._SCORES):
         yield
-    radeval_scores._evaluator.cache_clear()
+    named_scores._evaluator.cache_clear()
+    named_scores._meteor_program.cache_clear()
 
 
 def evaluate(written=WRITTEN, reports=REPORTS, scores=()):
@@ -44,6 +45,7 @@ def test_meteor_starts_its_program_once_for_the_model_and_all_controls(tmp_path,
     (tmp_path / "java").write_text(script)
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
+    named_scores._meteor_program.cache_clear()
     assert "meteor" in evaluate(scores=["meteor"])["controls"]["fixed"]
     assert (tmp_path / "starts").read_text() == "\n"
 
@@ -147,7 +149,7 @@ def test_a_faulty_score_is_refused(name, options, function, cause):
 def test_a_name_that_cannot_be_scored_is_refused(name, cause, monkeypatch):
     monkeypatch.setitem(sys.modules, "radeval", None)
     with pytest.raises(InputError, match=cause):
-        check_scores([name])
+        chosen_scores([name])
 
 
 @pytest.fixture
@@ -184,7 +186,7 @@ def test_radevals_values_stand_beside_every_control(mock_radeval, capsys):
     assert_complete(result, "radcliq_v1")
     assert not capsys.readouterr().out
     with pytest.raises(InputError, match="could not load green or its model"):
-        check_scores(["green"])
+        chosen_scores(["green"])
 
 
 def test_radcliqs_inverse_is_refused_where_the_error_changes_sign(mock_radeval):

@@ -5,8 +5,8 @@ from invented_reports import labels_of, report_of
 
 from cxr_jax.evaluation import controls
 from cxr_jax.evaluation.resampling import RESAMPLES, intervals, paired_test
-from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.signature import signature
+from cxr_jax.evaluation.scorer import Scorer, signature
+from cxr_jax.findings.labelers import Rules
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
 from cxr_jax.text.protocols import PROTOCOLS
 from cxr_jax.text.vocabulary import Vocabulary
@@ -152,8 +152,8 @@ def test_neighbours_ignore_the_scale_of_each_feature(monkeypatch):
 
 
 def sign(*ids):
-    about = {"dataset": "iu_xray", "truth": "dataset labels", "labeler": "rules-3"}
-    return signature("r2gen", "findings", ids, {"beam_size": 3}, **about)
+    about = {"dataset": "iu_xray", "truth": "dataset labels", "labeler": Rules()}
+    return signature(PROTOCOLS["r2gen"], "findings", ids, {"beam_size": 3}, **about)
 
 
 def test_the_split_hash_depends_on_the_studies_alone():
@@ -164,5 +164,5 @@ def test_the_split_hash_depends_on_the_studies_alone():
 
 
 def test_the_signature_names_the_dataset_the_truth_and_the_labeler():
-    parts = {"dataset:iu_xray", "truth:dataset labels", "labeler:rules-3", "uncertain:positive"}
+    parts = {"dataset:iu_xray", "truth:dataset labels", "labeler:rules-4", "uncertain:positive"}
     assert parts < set(sign("CXR1")["text"].split(" | "))

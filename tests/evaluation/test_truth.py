@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from cxr_jax.evaluation.finding_scores import truth_table
 from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.truth import truth_table
 from cxr_jax.text.protocols import get_protocol
 from cxr_jax.text.vocabulary import Vocabulary
 

@@ -131,7 +131,7 @@ def test_groups_follow_their_observations_and_the_rules_answer_for_the_rest(made
 
 
 def test_a_text_is_labelled_once_and_is_not_stored(made, labeler, tmp_path, monkeypatch):
-    from cxr_jax.findings.chexbert_network import Network
+    from cxr_jax.findings.chexbert import Network
 
     seen, classify = [], Network.classify
     monkeypatch.setattr(Network, "classify", lambda *a: seen.extend(a[1]) or classify(*a))

@@ -17,8 +17,7 @@ from cxr_jax.findings.consistency import contradict
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import NO_FINDING
 from cxr_jax.findings.reading import read
-from cxr_jax.findings.terms import chest_part, known_as, knows, term
-from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import PNEUMOTHORAX, chest_part, is_acute, known_as, knows, term
 from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import ClassifierOutput
 from cxr_jax.text.protocols import PROTOCOLS

@@ -5,8 +5,7 @@ import functools
 
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import SUPPORT_DEVICES
-from cxr_jax.findings.terms import known_as, term
-from cxr_jax.findings.urgency import is_acute
+from cxr_jax.findings.terms import is_acute, known_as, term
 
 
 @dataclasses.dataclass(frozen=True)

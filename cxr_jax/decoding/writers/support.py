@@ -13,8 +13,15 @@ from cxr_jax.findings.reading import Said, read, read_names
 from cxr_jax.findings.scope import Status
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
-from cxr_jax.findings.terms import chest_part, clinical_name, known_as, knows, term
-from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import (
+    PNEUMOTHORAX,
+    chest_part,
+    clinical_name,
+    is_acute,
+    known_as,
+    knows,
+    term,
+)
 from cxr_jax.findings.words import plain
 
 

@@ -15,8 +15,7 @@ from cxr_jax.decoding.writers.prediction import Acute, Prediction, Style
 from cxr_jax.encoders.images import Images
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import NO_FINDING
-from cxr_jax.findings.terms import known_as
-from cxr_jax.findings.urgency import ACUTE, PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import ACUTE, PNEUMOTHORAX, is_acute, known_as
 from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import ClassifierOutput
 

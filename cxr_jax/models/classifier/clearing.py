@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from cxr_jax.findings.terms import known_as
-from cxr_jax.findings.urgency import PNEUMOTHORAX, is_acute
+from cxr_jax.findings.terms import PNEUMOTHORAX, is_acute, known_as
 from cxr_jax.models.classifier.decisions import FEWEST_CASES, logistic, logit, support
 from cxr_jax.models.classifier.examples import Labels
 from cxr_jax.models.classifier.views import CASES

@@ -13,14 +13,14 @@ from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.splits import read_split_file
 from cxr_jax.evaluation import controls
-from cxr_jax.evaluation.custom_scores import chosen_scores
+from cxr_jax.evaluation.controls import ASPECTS, BLIND, beats_blind
 from cxr_jax.evaluation.matching import match
 from cxr_jax.evaluation.measures import BUILT_IN, OF_FINDINGS, Measure
+from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known
 from cxr_jax.evaluation.report_files import read_reports
 from cxr_jax.evaluation.resampling import Tally, paired_test, total
 from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.verdict import ASPECTS, BLIND, beats_blind
 from cxr_jax.findings.labelers import CHEXBERT, RULES, Rules, get_labeler
 from cxr_jax.reporting.compare.runs import MAIN, Run, group, read_runs
 from cxr_jax.store.scores import read_history
@@ -77,8 +77,10 @@ def compare_runs(
         say("Findings are read by the rules here. For CheXbert's scores, add --labeler=chexbert.")
     patients = {id_: study.patient for run in runs for id_, study in run.studies.items()}
     # Each split has one scorer. That of a run with headings is used, since it takes them all out.
-    ranked = sorted(runs[::-1], key=lambda r: any(is_headed(x.report) for x in r.studies.values()))
-    leaders = {run.split: run for run in ranked}
+    ranked = sorted(
+        runs, key=lambda run: not any(is_headed(x.report) for x in run.studies.values())
+    )
+    leaders = {run.split: run for run in reversed(ranked)}
     benches = {k: (run.scorer(names, reader, scores), [*run.studies]) for k, run in leaders.items()}
     split = _describe_splits(runs, "test")
     if folds := runs[0].folds:
@@ -213,7 +215,9 @@ def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Co
     runs, names = read_runs(paths, "val")
     styles = group(runs, names)
     labelers = sorted({_labeler(run) for _, repeats in styles.values() for run in repeats})
-    is_alike = len(labelers) == 1 and all(len(r.metrics["finding_names"]) == len(names) for r in runs)
+    is_alike = len(labelers) == 1 and all(
+        len(r.metrics["finding_names"]) == len(names) for r in runs
+    )
     if not is_alike:
         warn("finding scores are left out, since the runs' findings or labelers differ.")
     wording = [key for key in BUILT_IN if not key.startswith(OF_FINDINGS)]

@@ -6,8 +6,14 @@ from collections.abc import Sequence
 
 from cxr_jax.base.errors import InputError, suggestion
 from cxr_jax.data.tables.rows import format_csv
-from cxr_jax.evaluation.measures import MEASURES, Measure, escape_markdown, markdown_table, text_table
-from cxr_jax.evaluation.verdict import ALPHA, ASPECTS, format_p
+from cxr_jax.evaluation.controls import ALPHA, ASPECTS, format_p
+from cxr_jax.evaluation.measures import (
+    MEASURES,
+    Measure,
+    escape_markdown,
+    markdown_table,
+    text_table,
+)
 from cxr_jax.reporting.compare.comparison import COLUMNS, CONTROL, COSTS, Comparison, Row
 
 FORMATS = ("terminal", "markdown", "latex", "csv")
@@ -72,7 +78,9 @@ def _usual(comparison: Comparison, format: str) -> list[str]:
 def _csv(comparison: Comparison, columns: Sequence[str], held: Sequence[str]) -> str:
     """Writes plain numbers. Each score brings its `_sd`, and its `_p` if it has one."""
     keys: list[str] = []
-    for key in dict.fromkeys(k if k in comparison.custom else k.removesuffix("_p") for k in columns):
+    for key in dict.fromkeys(
+        k if k in comparison.custom else k.removesuffix("_p") for k in columns
+    ):
         keys += [key] if key == "beats_blind" else [key, f"{key}_sd", *{f"{key}_p"} & {*held}]
     facts = comparison.conditions
     rows = ([r.name, r.runs, *map(r.cells.get, keys), *facts.values()] for r in comparison.rows)

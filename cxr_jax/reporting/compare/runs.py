@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint, read_json
-from cxr_jax.data.datasets.iu_xray_ids import short_id
 from cxr_jax.data.datasets.registry import get_dataset
+from cxr_jax.data.tables.cells import short_id
 from cxr_jax.data.tables.rows import listing, read_table
 from cxr_jax.data.xray.pixels import STANDARD
 from cxr_jax.evaluation.scorer import Scorer
@@ -154,7 +154,8 @@ def _read_run(folder: Path, part: str) -> Run:
         version=version,
         settings=_settings(settings, encoder, metrics),
         conditions={
-            "dataset": metrics["dataset"] + " (synthetic)" * (metrics["synthetic"] and not external),
+            "dataset": metrics["dataset"]
+            + " (synthetic)" * (metrics["synthetic"] and not external),
             "protocol": signature["protocol"],
             "section": signature["section"],
         },

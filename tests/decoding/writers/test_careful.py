@@ -10,7 +10,7 @@ from cxr_jax.decoding.writers.careful import careful_report, stated_sentence
 from cxr_jax.findings.consistency import contradictions, repeats, sentences
 from cxr_jax.findings.labeler import Status, asserted, label, mentions
 from cxr_jax.findings.names import FURTHER, GROUPS, NO_FINDING, OBSERVATIONS
-from cxr_jax.findings.urgency import is_acute
+from cxr_jax.findings.terms import is_acute
 from cxr_jax.reporting.report import readable
 from cxr_jax.text.protocols import PROTOCOLS
 from cxr_jax.text.sections import one_section

@@ -15,17 +15,16 @@ from cxr_jax.evaluation.report_files import (
     IDS,
     IMPRESSIONS,
     MAX_REPORT,
-    PLAIN,
+    Pairs,
     Record,
     Reports,
+    check_columns,
     check_id_column,
-    role_of,
 )
 from cxr_jax.text.sections import has_headings
 
 Split = Mapping[str, list[dict[str, Any]]]
 ById = dict[str, Record]
-Pairs = Sequence[tuple[Record, Record]]  # a prediction, and its reference
 
 AS_GIVEN = "as given"  # the section of reports that have no headings
 RUN_KEYS = {"patient", "labels", "images"}  # mark a run's split.json, which holds one section
@@ -34,8 +33,6 @@ _NOT_TESTED = "if they are not test studies, pass --split_file"
 _PATIENT = r"(deid)?patient(id|number|no)?|subject(id)?|mrn|medicalrecordnumber"  # a heading
 _NAME = re.compile(rf"(id|number|key|path|file(name)?|^image(name)?|^({_PATIENT}))$")  # a heading
 _PATIENT_IN_NAME = re.compile(r"(?<![a-z\d])(?:p(\d{8})|(patient\d+))(?!\d)")  # MIMIC's, CheXpert's
-# Prose that stands beside reports, and is never one.
-_ASIDES = "indication|history|comparison|technique|context|prompt|question|instruction|impression"
 
 
 class Facts(NamedTuple):
@@ -79,16 +76,16 @@ def match(
         return listed.get(id_) or listed.get(_key(id_), Facts())
 
     check_id_column(id_column, ours, theirs)
-    is_settled = id_column or _is_one_file(ours, theirs)
+    is_settled = id_column or ours.shares_file(theirs)
     own, other = (ours.id_column, theirs.id_column) if is_settled else _id_columns(ours, theirs)
     rows, written = theirs.by_id(other), ours.by_id(own)
     if own and other:
         written = _by_id(written, rows, ours.name)
-    elif not _is_one_file(ours, theirs):
+    elif not ours.shares_file(theirs):
         tested = [id_ for id_ in rows if other and look_up(id_).part == on]
         written = _by_position(ours, theirs, rows, tested)
     pairs = [(written[id_], rows[id_]) for id_ in written if id_ in rows]
-    _check_columns(ours, theirs, pairs)
+    check_columns(ours, theirs, pairs)
     if own and other and not is_settled:
         by_count = _counts_rows(_keys(ours, own)) or _counts_rows(_keys(theirs, other))
         _check_pairs(ours, theirs, pairs, by_count)
@@ -156,10 +153,6 @@ def _keys(file: Reports, column: str) -> list[str]:
 
 def _counts_rows(keys: Sequence[str]) -> bool:
     return any(all(key == str(n) for n, key in enumerate(keys, start)) for start in (0, 1))
-
-
-def _is_one_file(ours: Reports, theirs: Reports) -> bool:
-    return ours.path is not None and ours.path == theirs.path
 
 
 def _id_columns(ours: Reports, theirs: Reports) -> tuple[str | None, str | None]:
@@ -233,48 +226,6 @@ def _check_pairs(ours: Reports, theirs: Reports, pairs: Pairs, by_count: bool) -
             )
 
 
-def _check_columns(ours: Reports, theirs: Reports, pairs: Pairs) -> None:
-    """Refuses a column that was taken for its plain heading, if another may have been meant."""
-    if _is_one_file(ours, theirs) and ours.column == theirs.column:
-        other = "reference" if role_of(ours.column) == "prediction" else "prediction"
-        raise InputError(
-            f"{ours.name}: the column {ours.column!r} would be scored against itself. Name "
-            f"another with --{other}_column (found: {quoting(ours.others.values())})."
-        )
-    words = ([re.findall(r"\w+", record.text.lower()) for record in pair] for pair in pairs)
-    same = sum(bool(a) and a == b for a, b in words)  # a few normal reports do match
-    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (
-        2 * same > len(pairs)
-    )
-    for file in (x for x in (ours, theirs) if not x.is_named and fold(x.column) in PLAIN):
-        texts, is_vague = [x.text for x in file.records], fold(file.column) in ("text", "caption")
-        asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
-        # A file of questions keeps the prompt under `text`, and the report somewhere else.
-        if is_vague and file is theirs and (asks or len(set(texts)) == 1 < len(texts)):
-            cause = "its texts are questions or all the same, as prompts would be"
-        elif (is_vague or copied) and (rivals := _other_prose(file)):
-            cause = copied or f"{quoting(rivals)} could hold reports too"
-        else:
-            continue
-        raise InputError(
-            f"{file.name}: {cause}, so {file.column!r} may not hold the {file.role}s. Name their "
-            f"column with --{file.role}_column (found: {quoting(file.others.values())})."
-        )
-    if copied:
-        warn(f"{copied}. Check that these are the right files.")
-
-
-def _other_prose(file: Reports) -> list[str]:
-    """Returns the headings of the other columns that could have been meant as the reports."""
-    return [
-        heading
-        for column, heading in file.others.items()
-        if role_of(heading) in (None, "report") and not re.search(_ASIDES, column)
-        if column.endswith("answer")
-        or 2 * sum(x.cells[column].count(" ") > 1 for x in file.records) > len(file.records)
-    ]
-
-
 def _check_predictions(
     ours: Reports, theirs: Reports, written: ById, ids: Sequence[str], texts: Mapping[str, str]
 ) -> list[str]:
@@ -283,7 +234,7 @@ def _check_predictions(
     withheld = [k for k, x in given.items() if x.cells.get("status", "").lower() == "withheld"]
     blank = sorted({id_ for id_ in given if not texts[id_]}.difference(withheld))
     # In one table of both, a blank cell is how a prediction goes missing.
-    in_one_table = ours.is_delimited and _is_one_file(ours, theirs)
+    in_one_table = ours.is_delimited and ours.shares_file(theirs)
     absent = [k for k in blank if given[k].is_absent or (in_one_table and not given[k].text)]
     if missing := absent or [id_ for id_ in ids if id_ not in given]:
         hint = "where the model wrote nothing, give a full stop" if absent else _NOT_TESTED

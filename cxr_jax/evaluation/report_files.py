@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from cxr_jax.base.console import say
+from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables.cells import or_blank, restore_id
 from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, naming, read_grid
@@ -37,7 +37,7 @@ IDS = (
 )
 IMPRESSIONS = ("sectionimpression", "impression", "reportimpression")
 _SECTIONS = {"findings": ("sectionfindings", "findings"), "impression": IMPRESSIONS}
-PLAIN = (
+_PLAIN = (
     *("report", "findings", "text", "caption", "reporttext", "reports", "captions"),
     *("radiologyreport", "finalreport", "fullreport", "reportbody", "sectionfindings"),
     *IMPRESSIONS,
@@ -49,6 +49,8 @@ _ROLE_WORDS: dict[Role, str] = {
 }
 _TEXT_WORDS = r"reports?|text|caption|findings|impression|sent(ence)?s?|model|ground"
 _NOT_TEXT = r"ids?|labels?|class|scores?|probs?|time|date|name|paths?|len(gth)?|count|image|tags?"
+# Prose that stands beside reports, and is never one.
+_ASIDES = "indication|history|comparison|technique|context|prompt|question|instruction|impression"
 
 
 class Record(NamedTuple):
@@ -69,6 +71,9 @@ class Record(NamedTuple):
         return without_headings(self.section("both"))
 
 
+Pairs = Sequence[tuple[Record, Record]]  # a prediction, and its reference
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reports:
     """The reports of one file, or of one list."""
@@ -82,6 +87,9 @@ class Reports:
     others: dict[str, str]  # the other columns' headings, by their folded forms
     id_column: str | None  # one of those
     is_delimited: bool
+
+    def shares_file(self, other: "Reports") -> bool:
+        return self.path is not None and self.path == other.path
 
     def by_id(self, column: str | None) -> dict[str, Record]:
         """Returns the records by a column's ids, or numbered from 1, and says which it is."""
@@ -111,7 +119,7 @@ def read_reports(
         if fold(heading) == "caption" and "imageid" in others:
             others.pop("id", None)  # in COCO's files, it numbers the captions
         own_id = next((x for x in (fold(id_column or ""), *IDS) if x in others), None)
-        texts = locate(grid.headings, _SECTIONS) if fold(heading) in PLAIN and not column else {}
+        texts = locate(grid.headings, _SECTIONS) if fold(heading) in _PLAIN and not column else {}
         # Beside `report` alone, `findings` is a list of labels, as `predict` writes it.
         texts = (texts if texts.get("impression", report) != report else {}) | {"report": report}
         places = texts | {f":{fold(each)}": at for at, each in enumerate(grid.headings)}
@@ -154,9 +162,40 @@ def check_id_column(name: str | None, *files: Reports) -> None:
         raise InputError(f"{files[0].name}: no column {name!r} (--id_column; found: {found})")
 
 
-def role_of(heading: str) -> Role | None:
+def check_columns(ours: Reports, theirs: Reports, pairs: Pairs) -> None:
+    """Refuses a column that was taken for its plain heading, if another may have been meant."""
+    if ours.shares_file(theirs) and ours.column == theirs.column:
+        other = "reference" if _role_of(ours.column) == "prediction" else "prediction"
+        raise InputError(
+            f"{ours.name}: the column {ours.column!r} would be scored against itself. Name "
+            f"another with --{other}_column (found: {quoting(ours.others.values())})."
+        )
+    words = ([re.findall(r"\w+", record.text.lower()) for record in pair] for pair in pairs)
+    same = sum(bool(a) and a == b for a, b in words)  # a few normal reports do match
+    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (
+        2 * same > len(pairs)
+    )
+    for file in (x for x in (ours, theirs) if not x.is_named and fold(x.column) in _PLAIN):
+        texts, is_vague = [x.text for x in file.records], fold(file.column) in ("text", "caption")
+        asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
+        # A file of questions keeps the prompt under `text`, and the report somewhere else.
+        if is_vague and file is theirs and (asks or len(set(texts)) == 1 < len(texts)):
+            cause = "its texts are questions or all the same, as prompts would be"
+        elif (is_vague or copied) and (rivals := _other_prose(file)):
+            cause = copied or f"{quoting(rivals)} could hold reports too"
+        else:
+            continue
+        raise InputError(
+            f"{file.name}: {cause}, so {file.column!r} may not hold the {file.role}s. Name their "
+            f"column with --{file.role}_column (found: {quoting(file.others.values())})."
+        )
+    if copied:
+        warn(f"{copied}. Check that these are the right files.")
+
+
+def _role_of(heading: str) -> Role | None:
     """Returns which reports a column of this heading holds, or None if it does not say."""
-    if fold(heading) in PLAIN:
+    if fold(heading) in _PLAIN:
         return "report"
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
     for role, pattern in _ROLE_WORDS.items():
@@ -166,6 +205,17 @@ def role_of(heading: str) -> Role | None:
         if others != words and is_heading and not any(re.fullmatch(_NOT_TEXT, x) for x in others):
             return role
     return None
+
+
+def _other_prose(file: Reports) -> list[str]:
+    """Returns the headings of the other columns that could have been meant as the reports."""
+    return [
+        heading
+        for column, heading in file.others.items()
+        if _role_of(heading) in (None, "report") and not re.search(_ASIDES, column)
+        if column.endswith("answer")
+        or 2 * sum(x.cells[column].count(" ") > 1 for x in file.records) > len(file.records)
+    ]
 
 
 def _listed(texts: Any) -> tuple[Grid, int]:
@@ -184,19 +234,19 @@ def _open(path: Path, role: Role, column: str | None, id_column: str | None) -> 
     """Returns the table, and the position of its reports."""
 
     def rate(headings: Sequence[str]) -> int:
-        has_text = any(role_of(h) or (column and fold(h) == fold(column)) for h in headings)
+        has_text = any(_role_of(h) or (column and fold(h) == fold(column)) for h in headings)
         return has_text + any(fold(h) in (*IDS, id_column and fold(id_column)) for h in headings)
 
     grid = read_grid(path, rate, ("id", "report"))
-    found = [column] if column else [h for h in grid.headings if role_of(h) == role != "report"]
-    if role == "report" and not column and set(PLAIN).isdisjoint(map(fold, grid.headings)):
-        found = list(filter(role_of, grid.headings))  # `label` reads anyone's reports
+    found = [column] if column else [h for h in grid.headings if _role_of(h) == role != "report"]
+    if role == "report" and not column and set(_PLAIN).isdisjoint(map(fold, grid.headings)):
+        found = list(filter(_role_of, grid.headings))  # `label` reads anyone's reports
     if len(found) > 1:
         raise InputError(
             f"the columns {quoting(found)} could each hold the {role}s. "
             f"Name one with --{role}_column."
         )
-    if places := locate(grid.headings, {"report": found or PLAIN}):
+    if places := locate(grid.headings, {"report": found or _PLAIN}):
         return grid, places["report"]
     if grid.text and not (column or rate(grid.headings)) and (bare := _headless(path, grid.text)):
         return bare, len(bare.headings) - 1

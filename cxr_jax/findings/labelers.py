@@ -2,33 +2,26 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Protocol
 
 from cxr_jax.base.errors import InputError, suggestion
 from cxr_jax.findings import labeler
-from cxr_jax.findings.chexbert import open_chexbert
+from cxr_jax.findings.chexbert import CheXbert, open_chexbert
 from cxr_jax.findings.labeler import RULES_NAME, Status
 
 RULES, CHEXBERT = "rules", "chexbert"
-
-
-class Labeler(Protocol):
-    @property
-    def name(self) -> str:
-        """Names it in signatures, and changes whenever a report could be labelled differently."""
-
-    def label(self, texts: Sequence[str], names: Sequence[str]) -> list[dict[str, Status]]:
-        """Returns each finding's status in each text. What goes unmentioned is absent."""
+_by_rules = functools.lru_cache(8192)(labeler.label)  # models repeat themselves
 
 
 class Rules:
-    name = RULES_NAME
+    """Labels a batch of reports by the rules, through the interface that CheXbert has too."""
+
+    name = RULES_NAME  # for signatures; it changes whenever a report could be labelled differently
 
     def label(self, texts: Sequence[str], names: Sequence[str]) -> list[dict[str, Status]]:
         return [dict(_by_rules(text, tuple(names))) for text in texts]
 
 
-_by_rules = functools.lru_cache(8192)(labeler.label)  # models repeat themselves
+Labeler = Rules | CheXbert
 
 
 def get_labeler(spec: str) -> Labeler:

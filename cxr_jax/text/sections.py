@@ -99,11 +99,6 @@ _PROSE = re.compile(
     r"|concerning|suspicious|discussed|made)\b",
     re.IGNORECASE,
 )
-_PLAIN_LINE = re.compile(r"(?=.{40})[A-Za-z0-9 .,/()'%]+")
-_SIGNATURE_HINTS = (
-    *(" by", "electronically", "digitally", "personally", "end of"),
-    *("dr ", "dr.", " md", " m.d", " d.o", "frcr", "mbbs"),
-)
 
 
 def parse_sections(report: str) -> tuple[str, str]:
@@ -114,8 +109,6 @@ def parse_sections(report: str) -> tuple[str, str]:
 
 def has_headings(report: str) -> bool:
     """Returns whether the report has a heading for any section."""
-    if _is_bare_prose(report):
-        return False
     return not _sort_text(_mended(report)).keys().isdisjoint(("findings", "impression", "other"))
 
 
@@ -125,8 +118,6 @@ def cut_report(report: str) -> tuple[str, str]:
     Prose under no heading is the findings. Markup is removed, and a heading may be misspelt, end in
     a dash or have no mark.
     """
-    if _is_bare_prose(report):
-        return report.strip(), ""
     text = _mended(report)
     if not has_headings(report):
         signatures = _HEADER.finditer(text) if "end" in _sort_text(text) else ()
@@ -187,15 +178,6 @@ def indication_cell(cell: str) -> str:
         if header["end"] or _kind(header[0].upper()) in ("findings", "impression"):
             return indication_in(text) or body[: header.start()].strip()
     return plain_text(cell)
-
-
-@functools.lru_cache(maxsize=2)
-def _is_bare_prose(report: str) -> bool:
-    """Returns whether this is one line with no markup, heading or signature, which is quick."""
-    lower = report.lower()
-    is_plain = _PLAIN_LINE.fullmatch(report) is not None
-    has_hint = any(hint in lower for hint in _SIGNATURE_HINTS)
-    return is_plain and not has_hint and _mark_bare_headings(report) == report
 
 
 @functools.lru_cache(maxsize=2)  # the functions above ask about one report in turn

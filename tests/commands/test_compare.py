@@ -291,7 +291,7 @@ def test_another_models_file_scores_as_a_run_that_wrote_it(make_run, table, tmp_
     with pytest.raises(SystemExit, match="name a run as well"):
         table(file)
     write_json(file, dict(list(written.items())[1:]))
-    with pytest.raises(SystemExit, match="missing for 1 of 24 references.*: s000"):
+    with pytest.raises(SystemExit, match=r"missing for 1 of 24 references.*: s000"):
         table(run, file)
 
 

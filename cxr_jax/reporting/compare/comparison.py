@@ -12,6 +12,7 @@ import numpy as np
 from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.splits import read_split_file
+from cxr_jax.data.tables.cells import short_id
 from cxr_jax.evaluation import controls
 from cxr_jax.evaluation.controls import ASPECTS, BLIND, beats_blind
 from cxr_jax.evaluation.matching import match

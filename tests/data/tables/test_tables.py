@@ -11,7 +11,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.tables import formats
 from cxr_jax.data.tables.cells import id_key, restore_id
 from cxr_jax.data.tables.rows import MAX_CELL, format_csv, iter_table, read_table
-from cxr_jax.evaluation.report_files import read_report_file
+from cxr_jax.evaluation.report_files import read_reports
 
 REPORTS = {"a": "Heart big, lungs dim; é.", "7": ""}
 TEXT = REPORTS["a"]
@@ -21,7 +21,8 @@ PIECES = [*"'=-+@\",;\t\n aé\0\x85心§", "NA", "\nb,c", '" ', "Ã©", "coding:
 
 
 def read(path):
-    return {id_: row["report"] for id_, row in read_report_file(path, "report").rows.items()}
+    file = read_reports(path, "report")
+    return {id_: record.text for id_, record in file.by_id(file.id_column).items()}
 
 
 def write(folder, name, text):

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
-from cxr_jax.data.tables.cells import or_blank, restore_id
+from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.formats import ABSENT, Grid, delimited_rows, fold, lines, naming, read_grid
 from cxr_jax.data.tables.rows import (
     Row,
@@ -99,10 +99,8 @@ class Reports:
             say(f"{self.name}: {self.role}s are {source}, {origin}")
         if not column:
             return {str(number): record for number, record in enumerate(self.records, 1)}
+        ids = [record.cells[column] for record in self.records]
         with naming(Path(self.name)):
-            ids = [restore_id(record.cells[column]) for record in self.records]
-            if unnamed := [str(number) for number, id_ in enumerate(ids, 1) if not id_]:
-                raise InputError(f"there is no id for report {listing(unnamed)}. Give each one.")
             refuse_repeats(ids)
         return dict(zip(ids, self.records, strict=True))
 
@@ -134,14 +132,14 @@ def read_reports(
             for n, row in grid.rows
         )
         table = dataclasses.replace(grid, rows=flat)
-        rows = [row for _, row in user_rows(name, table, places, ["report"], (), not own_id)]
-        while grid.unit != "record" and rows and not any(rows[-1].values()):
+        rows = list(user_rows(name, table, places, ["report"], [f":{own_id}"], not own_id))
+        while grid.unit != "record" and rows and not any(rows[-1][1].values()):
             rows.pop()
         if not rows:
             raise InputError(f"the input holds no {role}s")
-        records = [
-            _record(row, others, role, row.get(f":{own_id}", n)) for n, row in enumerate(rows, 1)
-        ]
+        if unnamed := [str(number) for number, row in rows if row.get(f":{own_id}") == ""]:
+            raise InputError(f"there is no id on {grid.unit} {listing(unnamed)}. Give each one.")
+        records = [_record(row, others, role, row.get(f":{own_id}", n)) for n, row in rows]
     return Reports(
         name=str(name),
         path=path and path.resolve(),

@@ -85,27 +85,30 @@ def set_limits(
     """
     new = Clearing.without_limits(names)
     acute, pneumothorax = new.truth(held_out.labels)
+    passes = np.zeros(len(acute), bool)  # whether a study is under the first limit
 
-    def lowest(scores: Array, cases: Mask, missed: float) -> float:
+    def lowest(scores: Array | Values, cases: Mask, missed: float) -> float:
         groups = (cases & (held_out.source == each) for each in np.unique(held_out.source))
         limits = (decisions.limit_below(np.asarray(scores)[rows], missed) for rows in groups)
         return min(filter(None, limits), default=0.0)
 
-    for index, case in enumerate(CASES):
+    for index, case in enumerate(CASES):  # lone views come first
         own = [Calibration(*(x[index, i] for x in tables)) for i in range(len(names))]
         logits = [_logits(held_out.scores[..., i], each) for i, each in enumerate(own)]
-        probability, assessed = sigmoid(np.transpose(logits)), tables.assessed[index]
+        probability = sigmoid(np.transpose(logits))
         having = held_out.kinds[:, list(case)].all(1)
         exactly = (held_out.kinds == np.isin(KINDS, case)).all(1)
         rows = exactly if exactly.sum() >= OWN_STUDIES else having
         new.calibrate(index, probability[rows], held_out.labels[rows])
-        scores = new.scores(probability, index)
-        new.limit[index] = lowest(scores[0], having & (acute == 1), MISSED)
-        if (assessed * new.pneumothorax).any():
-            # A pair that is read by its frontal view alone can learn from lone frontal views.
+        any_acute, its_own = new.scores(probability, index)
+        new.limit[index] = lowest(any_acute, having & (acute == 1), MISSED)
+        passes[having] = np.asarray(any_acute < new.limit[index])[having]
+        if new.limit[index] and (tables.assessed[index] * new.pneumothorax).any():
+            # A pair whose pneumothorax is read by its frontal view can learn from lone ones.
             kinds = np.tensordot(new.pneumothorax, tables.slope[index], 1).any(1)
             cases = held_out.kinds[:, kinds].all(1) & (pneumothorax == 1)
-            new.pneumothorax_limit[index] = lowest(scores[1], cases, MISSED_PNEUMOTHORAX)
+            scores = np.where(passes, its_own, 1)
+            new.pneumothorax_limit[index] = lowest(scores, cases, MISSED_PNEUMOTHORAX)
     return _with_earlier_limits(new, tables, first) if first else new
 
 

@@ -13,7 +13,7 @@ from cxr_jax.models.classifier.examples import Labels
 from cxr_jax.models.classifier.views import CASES
 
 MISSED = 0.1  # the most studies with an acute finding that may be cleared
-MISSED_PNEUMOTHORAX = 0.05
+MISSED_PNEUMOTHORAX = 0.05  # the same of those with a pneumothorax
 SLOPE_PENALTY = 3.0  # towards taking the findings as independent
 
 PerCase = Float[Array | np.ndarray, " cases"]
@@ -26,7 +26,7 @@ class Clearing(NamedTuple):
     slope: PerCase  # these two calibrate the log-odds of `any_acute`
     intercept: PerCase
     limit: PerCase  # on the acute probability; 0 clears nothing
-    pneumothorax_limit: PerCase
+    pneumothorax_limit: PerCase  # on its probability, for the studies under `limit`
 
     @classmethod
     def without_limits(cls, names: Sequence[str]) -> "Clearing":

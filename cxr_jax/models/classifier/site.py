@@ -160,13 +160,15 @@ def _set_limits(classifier: Classifier, old: Clearing, site: Site, corrected: La
             new.truth(site.labels[rows]),
             strict=True,
         )
+        passes = np.ones(rows.sum(), bool)  # the limits so far
         for limit, missed, before, after, truth in each:
             scores = np.asarray(after)
             # On the new scale, the old limit is the one that lets as many studies through.
             carried = np.sort([0, *scores])[int((before < limit[index]).sum())]
-            # The site's cases raise it as far as they prove, and lower it if it misses too many.
-            cases = np.sort(scores[truth == 1])
-            highest = min([decisions.HIGHEST_LIMIT, *cases[int(missed * len(cases)) :]])
-            limit[index] = np.clip(carried, decisions.limit_below(cases, missed), highest)  # type: ignore[index]
+            # That serves only where the site has too few cases for a limit of its own.
+            cases = np.where(passes, scores, 1)[truth == 1]
+            lowest = min(carried, decisions.HIGHEST_LIMIT, *cases)
+            limit[index] = decisions.limit_below(cases, missed) or lowest  # type: ignore[index]
+            passes &= scores < limit[index]
         if not (classifier.calibration.assessed[index] * new.pneumothorax).any():
             new.pneumothorax_limit[index] = 0  # type: ignore[index]

@@ -24,9 +24,7 @@ def classifier():
 def test_it_clears_many_normal_studies_and_few_acute_ones(classifier):
     cells, truth = studies(4000, seed=1)
     output, acute = classify(classifier, cells), truth[:, :2].any(1)
-    assert (
-        output.clearable[acute].mean() < 0.1 and output.no_pneumothorax[truth[:, 1]].mean() < 0.05
-    )
+    assert output.clearable[acute].mean() < 0.1 and output.clearable[truth[:, 1]].mean() < 0.05
     assert output.clearable[~acute & truth[:, 2]].mean() > 0.25  # a large heart is not acute
     assert output.acute_probability.mean() == pytest.approx(acute.mean(), abs=0.03)
     assert (output.acute_probability >= output.probability[:, :2].max(1)).all()

@@ -27,7 +27,6 @@ MAX_FILES = 1_000_000
 MAX_EXPANSION = 200  # images barely compress and reports do about 20-fold; bombs do 1000-fold
 _SUFFIXES = (".tgz", ".tar.gz", ".tar", ".zip")
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
-
 TIMEOUT_SECONDS = 60
 WAITS = (1.0, 2.0, 4.0, 8.0)  # seconds before each new try; one that gets further starts them anew
 _PASSING = (408, 429, *range(500, 600))  # the HTTP errors after which another try may succeed
@@ -131,8 +130,10 @@ def download_and_unpack(url: str) -> Path:
                     partial.replace(archive)
                 return unpack(archive)
             except InputError as error:
+                if not isinstance(error.__cause__, _DAMAGE):
+                    raise
                 archive.unlink()  # a login page, or a cut that the server's headers did not show
-                problem = str(error).removesuffix(".")
+                problem = "the download is not a whole archive"
             except (OSError, ValueError, http.client.HTTPException) as error:
                 problem = f"the download failed ({error})"
                 if isinstance(error, HTTPError) and error.code not in _PASSING:

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -76,7 +75,7 @@ def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Listed]:
             continue
         yield Study(
             id=stem,
-            patient=sys.intern(f"nih-{patient_key(row['Patient ID'])}"),
+            patient=f"nih-{patient_key(row['Patient ID'])}",
             images=(files[stem],),
             positions=(row.get("View Position", ""),),
             report="",
@@ -84,7 +83,7 @@ def read(table: Path, where: Source, asked: Sequence[str]) -> Iterator[Listed]:
             boxes=boxes.get(stem, {}),
             split=splits.get(stem),
             sex=row.get("Patient Sex", ""),
-            age=sys.intern(row.get("Patient Age", "")),
+            age=row.get("Patient Age", ""),
         )
 
 

@@ -1,7 +1,6 @@
 """Defines a dataset, and keeps the usable studies of those that its reader lists."""
 
 import dataclasses
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -119,7 +118,7 @@ def _usable(listed: Study, views: Mapping[Path, str]) -> Study:
         listed,
         images=chosen,
         positions=positions,
-        view=sys.intern("+".join(sorted(set(positions) - {""}))),
+        view="+".join(sorted(set(positions) - {""})),
         report=listed.report if _has_text(listed.report) else "",
         indication=_indication(listed.indication, listed.report),
     )

@@ -5,7 +5,6 @@ Its `-chexpert.csv` labels the impression, so it is no truth for the findings, a
 
 import itertools
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,7 +57,7 @@ def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
         text = file.read_text(encoding="utf-8-sig", errors="replace")
         yield Study(
             id=study,
-            patient=sys.intern(patient),
+            patient=patient,
             images=tuple(root / f"{place}/{name}.jpg" for name in images),
             positions=tuple(views.get(name, "") for name in images),
             report=section_text(*parse_sections(text), section),
@@ -84,7 +83,7 @@ def _read_listing(table: Path) -> Listing:
         first, images = listing.setdefault(place, (split, []))
         if first != split:
             raise InputError(f"{table}, line {line}: the study is in both {first} and {split}")
-        images.append(sys.intern(row["dicom_id"]))  # one string for the tables and the path
+        images.append(row["dicom_id"])
     if not listing:
         raise InputError(f"{table}: it lists no study. Download it again.")
     return listing
@@ -110,9 +109,8 @@ def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
         return {}, {}
     views, dates = {}, {}
     for _, row in iter_table(table, ("dicom_id", "ViewPosition"), ("StudyDate", "StudyTime")):
-        name = sys.intern(row["dicom_id"])
-        views[name] = sys.intern(row["ViewPosition"])
-        dates[name] = sys.intern(row.get("StudyDate", "")), row.get("StudyTime", "")
+        views[row["dicom_id"]] = row["ViewPosition"]
+        dates[row["dicom_id"]] = row.get("StudyDate", ""), row.get("StudyTime", "")
     return views, dict(zip(dates, read_dates(list(dates.values())), strict=True))
 
 

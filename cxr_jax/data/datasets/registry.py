@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from cxr_jax.base.errors import InputError
@@ -39,7 +38,9 @@ class Found(NamedTuple):
 
 def read_any(where: Source, finding_names: Sequence[str]) -> Found:
     """Reads any source, with its labels and boxes for `finding_names`, under those names."""
-    kind = _recognise(where.path)
+    if (kind := custom.layout(where.path)) == "custom":
+        files = [file.name.lower() for file in walk(opened(where.path))]  # a table is its own walk
+        kind = next((name for name in _SIGNS if any(map(_SIGNS[name].fullmatch, files))), kind)
     dataset = DATASETS[kind if kind in _SIGNS else "custom"]
     names = {name: own_name(name) for name in finding_names}
     collection = dataset.read(dataclasses.replace(where, findings=",".join(names.values())))
@@ -55,10 +56,3 @@ def read_any(where: Source, finding_names: Sequence[str]) -> Found:
     if kind == "custom" and not any(study.report for study in collection.studies):
         kind = "labels"
     return Found(kind, collection, dataset.equalized)
-
-
-def _recognise(path: Path) -> str:
-    if (kind := custom.layout(path)) != "custom":
-        return kind
-    names = [file.name.lower() for file in walk(opened(path))]  # a file's walk is itself
-    return next((name for name, sign in _SIGNS.items() if any(map(sign.fullmatch, names))), kind)

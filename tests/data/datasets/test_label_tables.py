@@ -76,6 +76,7 @@ def labels(folder, text, findings=""):
         ("edema", "image,finding,label | a,Edema,no | b,Edema,yes | c,Edema,", "0 1 ?"),
         ("edema,mass", "image,class_name,class_id | a,Edema,0 | a,Mass,1 | b,Mass,1 | c,Edema,0",
          "11 01 10"),
+        ("edema", "Date,2024-01-31 | image,patient,edema | a,P,1 | b,Q,0", "1 0"),
         ("edema,mass", "image,edema,mass | a,x, | a,,x | b,,", "11 00"),
         ("opacity", "image,class,Target | a,Lung Opacity,1 | b,Normal,0 | c,No Lung Opacity,0",
          "1 0 0"),

@@ -74,7 +74,9 @@ class LabelColumns:
             or (h in flags and _MAY_ANSWER.fullmatch(fold(h)) and self._adds_to_list(h))
         ][:1]
         # The columns of all findings, asked for or not, show whether a row was read at all.
-        self._findings = [h for h in flags if h in self._flags or _is_finding(h)] + self._answer
+        known = {h for h in flags if chest_part(h) != "other" or own_name(h) in _COMMON}
+        known |= {*self._flags, *filter(_is_nothing, flags)}
+        self._findings = [h for h in flags if h in known] + self._answer
         self._unexplained = [h for h in flags if h not in self._findings and share[h] == 1]
 
         self._writes_zeros = any(_is_nothing(h) or _has_zero(h, filled[h]) for h in self._findings)
@@ -264,10 +266,6 @@ def _share_of_flags(cells: Counter[str]) -> float:
 
 def _has_zero(heading: str, cells: Iterable[str]) -> bool:
     return any(label_cells.is_flag(cell) and not read_flag(heading, cell) for cell in cells)
-
-
-def _is_finding(heading: str) -> bool:
-    return _is_nothing(heading) or chest_part(heading) != "other" or own_name(heading) in _COMMON
 
 
 def _is_nothing(label: str) -> bool:

@@ -33,7 +33,7 @@ _ALIASES = {
     "section_findings": (),
     "impression": ("section_impression", "impressions", "conclusion"),
     "study": (
-        *("study_id", *_ACCESSION, "id", "study_number", "study_no", "exam_id"),
+        *("study_id", *_ACCESSION, "id", "study_number", "study_no", "study_num", "exam_id"),
         *("study_instance_uid", "study_uid", "uid", "report_id"),
     ),
     "accession": _ACCESSION,
@@ -157,7 +157,7 @@ def _settle_columns(table: Path, places: dict[str, int], headings: Sequence[str]
             "there is no column 'image', nor an 'accession number' to find DICOM files by (found: "
             f"{quoting(headings)}). Name the column of the images' paths or ids 'image'."
         )
-    if "image" not in places:
+    if "image" not in places:  # a row then stands for all the views of its study
         places["study"] = places["accession"]
     for needless in ("accession",) if "image" in places else ("accession", "view", "ap/pa"):
         places.pop(needless, None)

@@ -85,7 +85,7 @@ def run(
     guards, pictures = not no_guards, bool(output) and not no_pictures
 
     def read(request: Request) -> ReadStudy:
-        _ = request.hashes, request.context_hash  # now, since a file may be removed later
+        request.hash_files()  # now, since a file may be removed later
         study = predictor.read(
             request.files, request.context, guards=guards, previews=pictures, strict=False
         )

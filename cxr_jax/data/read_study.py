@@ -129,48 +129,6 @@ def read_study(
     )
 
 
-def add_context(
-    study: ReadStudy, context: Context, read: Callable[[Sequence[Source]], ReadStudy], strict: bool
-) -> ReadStudy:
-    """Reads the prior images too. Without `strict`, a prior that is refused is left out."""
-    if not context.prior_images or study.status == "withheld":
-        return dataclasses.replace(study, context=context)
-    try:
-        prior = read(context.prior_images)
-    except InputError as error:
-        if strict:
-            raise
-        warning = "The prior images could not be read, and were left out."
-        return _remarked(study, [warning], str(error).splitlines(), context=context)
-    if refusal := _refusal(prior, study):
-        if strict:
-            raise InputError(f"{refusal}. Give another prior study, or none.")
-        warning = f"{refusal}, so the prior study and its report were left out."
-        return _remarked(study, [warning], [refusal], context=context.only(["indication"]))
-    warnings = [f"Prior image {each}" for each in prior.warnings]
-    if prior.status == "withheld":
-        warnings.append("The prior images were left out.")
-    return _remarked(study, warnings, prior.errors, context=context, prior=prior)
-
-
-def _refusal(prior: ReadStudy, study: ReadStudy) -> str:
-    for old, new in itertools.product(prior.views, study.views):
-        said = f"{old.name}: Its DICOM header says that this prior image is"
-        if old.header.is_of_another_patient(new.header):
-            return f"{said} of another patient than {new.name}"
-        if old.header.is_later(new.header):
-            return f"{said} later than {new.name}"
-    return ""
-
-
-def _remarked(
-    study: ReadStudy, warnings: Sequence[str], errors: Sequence[str], **changes: Any
-) -> ReadStudy:
-    return dataclasses.replace(
-        study, warnings=(*study.warnings, *warnings), errors=(*study.errors, *errors), **changes
-    )
-
-
 def _read_view(
     source: Source,
     preparation: Preparation,
@@ -278,3 +236,45 @@ def _preview(image: Grey) -> UInt8[np.ndarray, "height width"]:
     picture = Image.fromarray(levels)
     picture.thumbnail((PREVIEW_SIZE, PREVIEW_SIZE))
     return np.asarray(picture)
+
+
+def add_context(
+    study: ReadStudy, context: Context, read: Callable[[Sequence[Source]], ReadStudy], strict: bool
+) -> ReadStudy:
+    """Reads the prior images too. Without `strict`, a prior that is refused is left out."""
+    if not context.prior_images or study.status == "withheld":
+        return dataclasses.replace(study, context=context)
+    try:
+        prior = read(context.prior_images)
+    except InputError as error:
+        if strict:
+            raise
+        warning = "The prior images could not be read, and were left out."
+        return _remarked(study, [warning], str(error).splitlines(), context=context)
+    if refusal := _refusal(prior, study):
+        if strict:
+            raise InputError(f"{refusal}. Give another prior study, or none.")
+        warning = f"{refusal}, so the prior study and its report were left out."
+        return _remarked(study, [warning], [refusal], context=context.only(["indication"]))
+    warnings = [f"Prior image {each}" for each in prior.warnings]
+    if prior.status == "withheld":
+        warnings.append("The prior images were left out.")
+    return _remarked(study, warnings, prior.errors, context=context, prior=prior)
+
+
+def _refusal(prior: ReadStudy, study: ReadStudy) -> str:
+    for old, new in itertools.product(prior.views, study.views):
+        said = f"{old.name}: Its DICOM header says that this prior image is"
+        if old.header.is_of_another_patient(new.header):
+            return f"{said} of another patient than {new.name}"
+        if old.header.is_later(new.header):
+            return f"{said} later than {new.name}"
+    return ""
+
+
+def _remarked(
+    study: ReadStudy, warnings: Sequence[str], errors: Sequence[str], **changes: Any
+) -> ReadStudy:
+    return dataclasses.replace(
+        study, warnings=(*study.warnings, *warnings), errors=(*study.errors, *errors), **changes
+    )

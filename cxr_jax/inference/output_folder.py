@@ -71,11 +71,13 @@ class OutputFolder:
         )
         self._columns = self._outputs.columns(predictor.classified)
         settings, earlier, self._written = _read_log(path / LOG)
-        _keep_ids(requests, earlier, overwrite)
+        if earlier:
+            for request in progress(requests, "Checking earlier results", delay=2, leave=False):
+                request.hash_files()
+            _keep_ids(requests, earlier, overwrite)
         self._requests = {request.id: request for request in requests}
         alike = earlier if settings == self._settings else {}
-        checked = progress(alike, "Checking earlier results", delay=2, leave=False)
-        self.studies = {id_: alike[id_] for id_ in checked if self._holds(id_, alike[id_])}
+        self.studies = {id_: study for id_, study in alike.items() if self._holds(id_, study)}
         self.todo = [request for request in requests if not self._is_done(request)]
 
         lost = [study for id_, study in earlier.items() if id_ not in self.studies]
@@ -152,6 +154,7 @@ class OutputFolder:
         model = self._predictor
         page = self._outputs.page.html(records, model.system, model.notice, problems)
         self._write(PAGE, page.encode())
+        self._restart_log()
 
     def _holds(self, id_: str, study: Finished) -> bool:
         """Says whether a study that was finished with the same settings may stay in the folder."""
@@ -176,9 +179,7 @@ class OutputFolder:
         if self._has_begun:
             return
         self._remove(self._to_remove)
-        written = [file_sha256(self.path / name) for name in (TABLE, PAGE) if self._owns(name)]
-        entry = {"settings": self._settings, "written": written, "studies": self.studies}
-        write_text(self.path / LOG, f"{json.dumps(entry)}\n")
+        self._restart_log()
         self._write_table()
         self._has_begun = True
 
@@ -214,6 +215,12 @@ class OutputFolder:
     def _log(self, written: str, **entry: Any) -> None:
         _append(self.path / LOG, f"{json.dumps({'written': [written], **entry})}\n".encode())
         self._written.add(written)
+
+    def _restart_log(self) -> None:
+        """Rewrites the log with the present state alone."""
+        written = [file_sha256(self.path / name) for name in (TABLE, PAGE) if self._owns(name)]
+        entry = {"settings": self._settings, "written": written, "studies": self.studies}
+        write_text(self.path / LOG, f"{json.dumps(entry)}\n")
 
 
 @contextlib.contextmanager
@@ -255,7 +262,9 @@ def _repeats(request: Request, earlier: Finished) -> bool:
 
 
 def _has_lost_a_file(request: Request, earlier: Finished) -> bool:
-    return request.hashes.items() < earlier["images"].items()
+    """Says whether one of a study's files no longer exists, and none has come in its place."""
+    now, before = request.hashes, earlier["images"]
+    return now.items() < before.items() and not all(Path(file).exists() for file in before)
 
 
 def _keep_ids(requests: Sequence[Request], earlier: dict[str, Finished], overwrite: bool) -> None:
@@ -264,8 +273,6 @@ def _keep_ids(requests: Sequence[Request], earlier: dict[str, Finished], overwri
     An id that is made of file names depends on the other files, which may have changed since. A
     study is known by a file's path, or else by its name and content, as after a move.
     """
-    if not earlier:
-        return
     taken = {request.id for request in requests if request.files.is_listed}
     new = [request for request in requests if not request.files.is_listed]
     for key in (lambda file, _: os.path.normpath(file)), (lambda file, x: (Path(file).name, x)):

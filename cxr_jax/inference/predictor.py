@@ -115,10 +115,10 @@ class Predictor:
 
     def encode(self, study: ReadStudy) -> EncodedStudy:
         """Runs the frozen encoder on each view, unless the study is withheld."""
-        prior = self._images(study.prior) if study.prior else None
-        return EncodedStudy(study, self._images(study), prior)
+        prior = self._features(study.prior) if study.prior else None
+        return EncodedStudy(study, self._features(study), prior)
 
-    def _images(self, study: ReadStudy) -> Images | None:
+    def _features(self, study: ReadStudy) -> Images | None:
         if study.status == "withheld":
             return None
         slots, count, features = np.arange(MAX_VIEWS)[None], len(study.views), []

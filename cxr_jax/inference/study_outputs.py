@@ -32,16 +32,16 @@ class Request:
     id: str
     files: StudyFiles
     context: Context
+    hashes: dict[str, str] = dataclasses.field(default_factory=dict)  # of its files, by path
+    context_hash: str = ""  # of its indication and its prior study, if it has either
 
-    @functools.cached_property
-    def hashes(self) -> dict[str, str]:
-        return _hashes(self.files)
-
-    @functools.cached_property
-    def context_hash(self) -> str:
-        priors = _hashes(Path(str(file)) for file in self.context.prior_images)
-        texts = self.context.indication, self.context.prior_report
-        return fingerprint(texts, sorted(priors.values())) if self.context.kinds else ""
+    def hash_files(self) -> None:
+        """Fills in the hashes, by which a later command knows the study."""
+        self.hashes = self.hashes or _hashes(self.files)
+        if self.context.kinds:
+            priors = _hashes(Path(str(file)) for file in self.context.prior_images)
+            texts = self.context.indication, self.context.prior_report
+            self.context_hash = fingerprint(texts, sorted(priors.values()))
 
 
 class Finished(TypedDict):

@@ -256,6 +256,9 @@ def test_a_study_that_has_lost_a_view_keeps_its_report(predict, spy, scans, out)
     (table := scans / "pairs.csv").write_text("id,image\nx,a.png\nx,b.png\n")
     whole = predict(out, f"--studies={table}", "--no_pictures")
     table.write_text("id,image\nx,a.png\n")
+    with pytest.raises(SystemExit, match="other images"):  # the table was wrong, and so the report
+        predict(out, f"--studies={table}", "--no_pictures")
+    (scans / "b.png").unlink()
     assert predict(out, f"--studies={table}", "--no_pictures") == whole and len(spy.take()) == 1
 
 

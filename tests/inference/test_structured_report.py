@@ -96,6 +96,6 @@ def test_other_peoples_tools_find_no_error(tool, predict, dicom, tmp_path):
     predict(tmp_path / "out", tmp_path / "in", "--dicom", "--no_pictures")
     for name in "messy", "bare":
         file = tmp_path / f"out/dicom_reports/{name}.dcm"
-        done = subprocess.run([tool, file], capture_output=True, text=True, check=True)
+        done = subprocess.run([tool, file], capture_output=True, errors="replace", check=True)
         said = done.stdout + done.stderr
         assert "Enhanced" in said and "Error" not in said and "E: " not in done.stderr

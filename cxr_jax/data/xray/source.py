@@ -33,10 +33,8 @@ _SIGNATURES = {
 }
 # Pillow only recognises these, or hands them to another program, or they are films.
 _NOT_DECODED = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
-_IGNORED = (
-    ("ignore", None, Warning, re.compile("pydicom"), 0),  # they quote headers, which name patients
-    ("ignore", None, Image.DecompressionBombWarning, None, 0),  # our limit is lower
-)
+# pydicom's warnings quote headers, which name patients. Pillow's say what our errors say.
+_IGNORED = ("ignore", None, Warning, re.compile("pydicom|PIL"), 0)
 
 Content: TypeAlias = "bytes | np.ndarray | Image.Image | Dataset"
 
@@ -179,10 +177,9 @@ def image_format(source: Named) -> str | None:
 def quiet() -> Iterator[None]:
     """Silences two libraries' warnings. Unlike `catch_warnings`, it is safe in threads."""
     filters: list = warnings.filters  # type: ignore[assignment]
-    filters[:0] = _IGNORED
+    filters.insert(0, _IGNORED)
     try:
         yield
     finally:
-        for entry in _IGNORED:
-            with contextlib.suppress(ValueError):  # someone has reset the filters meanwhile
-                filters.remove(entry)
+        with contextlib.suppress(ValueError):  # someone has reset the filters meanwhile
+            filters.remove(_IGNORED)

@@ -182,12 +182,13 @@ def test_warns_once_of_other_body_parts_without_quoting(tmp_path, capsys, tags, 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "dcm"])
 @pytest.mark.parametrize("share", [0, 0.03, 0.1, 0.5, 0.95])
-def test_cut_files_are_named_with_the_cause(tmp_path, suffix, share):
+def test_cut_files_are_named_with_the_cause(tmp_path, recwarn, suffix, share):
     path = tmp_path / f"a.{suffix}"
     write_dicom(path, scaled(12)) if suffix == "dcm" else Image.fromarray(BYTES).save(path)
     os.truncate(path, int(path.stat().st_size * share))
     with pytest.raises(InputError, match=f"a.{suffix}: .*" + ("cut short" if share else "empty")):
         read_xray(path)
+    assert not recwarn
 
 
 @pytest.mark.parametrize("side", [9_000, 60_000])

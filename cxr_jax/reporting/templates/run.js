@@ -1,6 +1,6 @@
 // A run's page: each test study's report, against its truth.
 
-const OUTCOMES = ["missed", "invented", "matched"]; // a phrase with several takes the first
+const ERRORS = ["missed", "invented"]; // a phrase with both takes the first
 const inView = (study) => study.reports[$("style")?.value || 0];
 const isScored = (study, name) => name in study.truth;
 
@@ -10,7 +10,7 @@ function outcome(study, name) {
   return asserts(inView(study), name) ? "invented" : undefined;
 }
 
-const worst = (study, names) => OUTCOMES.find((kind) => names.some((name) => outcome(study, name) === kind));
+const worst = (study, names) => ERRORS.find((kind) => names.some((name) => outcome(study, name) === kind));
 const claimsOf = (passage) => passage.mentions.filter(([, , , status]) => status !== "absent");
 
 // Returns the findings that the true report asserts, that are not scored, and that the model does not state.
@@ -25,7 +25,7 @@ function outcomeTags(study, kinds) {
   return kinds.flatMap((kind) => DATA.names.filter((name) => outcome(study, name) === kind).map((name) => tagOf(kind, name)));
 }
 
-// Marks what the generated report asserts by its outcome, and what it wrongly denies as missed.
+// Marks what the generated report invents, and what it wrongly denies as missed.
 function markOf(study, [, , names, status]) {
   if (status !== "absent") return worst(study, names.filter((name) => asserts(inView(study), name)));
   return names.some((name) => outcome(study, name) === "missed" || unfound(study).includes(name)) && "missed";
@@ -38,7 +38,7 @@ function open(study) {
   const markTrue = ([, , names, status]) => status !== "absent" && (worst(study, names.filter((name) => study.truth[name])) ?? "stated");
   const claimed = new Set(claimsOf(reference).flatMap(([, , names]) => names));
   const unlabelled = [...claimed].filter((name) => study.truth[name] === false);
-  const tags = outcomeTags(study, OUTCOMES).map(tag);
+  const tags = outcomeTags(study, [...ERRORS, "matched"]).map(tag);
   const note = (text) => make("p", { class: "note" }, text);
   fill($("truth"),
     make("h4", {}, "Against the truth"),
@@ -64,7 +64,7 @@ const list = new StudyList(DATA.studies, {
   open,
   searchable,
   report: inView,
-  tags: (study) => outcomeTags(study, ["missed", "invented"]),
+  tags: (study) => outcomeTags(study, ERRORS),
   kinds: {
     "": ["All", involves],
     true: where("True", (study, name) => study.truth[name]),

@@ -1,10 +1,10 @@
 // The one view of a study, on all three pages: its cautions, its film, the answer and the report.
-// See records.py and passages.py for what a study holds.
+// See pages.py for what a study holds.
 
 // For each answer: its tag, its headline, and what it means. The most urgent comes first.
 const ANSWERS = {
-  yes: ["Acute", "Acute finding", "The model reports something that may need action."],
-  uncertain: ["Uncertain", "Uncertain", "Nothing acute is stated, but the study is not cleared."],
+  yes: ["Acute", "Acute finding", "It may need action."],
+  uncertain: ["Uncertain", "Uncertain", "Nothing acute is stated, but it is not cleared."],
   withheld: ["Withheld", "No report", "The model did not read this study."],
   refused: ["Refused", "No report", "Nothing could be read."],
   "": [],
@@ -163,7 +163,7 @@ class StudyView {
     const disagrees = chance >= 0 && threshold !== undefined && state !== "included" && chance > threshold !== asserts(report, name);
     const why = disagrees
       ? (report.from_decoder ? "the classifier disagrees" : "another finding decides it")
-      : state === "indeterminate" && "to deny it takes a far lower limit";
+      : state === "indeterminate" && "ruling it out takes a far lower probability";
     const isShown = chance >= 0 && state !== "included" && (report.from_decoder || !disagrees);
     const [shown, limit] = threshold === undefined ? [percent(chance)] : percents(chance, threshold);
     const remark = this.page.remark?.(study, name);
@@ -215,7 +215,7 @@ class StudyView {
     fill($("caption"), heat && [
       make("b", {}, `Map of ${words(name)}. `),
       isFaint && "It is faint, since the finding is below its threshold. ",
-      located.includes(name) ? "A rough guide, not an outline." : "It is not known to show where the finding is.",
+      located.includes(name) ? make("span", {}, "A rough guide, not an outline.") : "It is not known to show where the finding is.",
     ]);
   }
 

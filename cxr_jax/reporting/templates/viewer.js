@@ -48,19 +48,21 @@ class Viewer {
   }
 
   // Lays the `index`th map of `heat` over the views, at a `strength` from 0 to 1. No map clears them.
-  // A canvas has a pixel for each cell, and the browser smooths it.
+  // It is smoothed here, since a printer would show a pixel for each cell as a square.
   lay(heat, index, palette, strength = 1) {
     const [views, height, width] = heat?.shape ?? [0, 0, 0];
     const levels = bytes(heat?.levels ?? "");
     this.views.forEach((view, number) => {
-      const canvas = Object.assign(view.querySelector("canvas"), { width, height });
+      const canvas = Object.assign(view.querySelector("canvas"), { width: 256, height: 256 }); // which clears it
       if (!heat) return;
       const [image, first] = [new ImageData(width, height), (index * views + number) * height * width];
       levels.subarray(first, first + height * width).forEach((level, cell) => {
         const colour = 4 * Math.round(strength * level);
         image.data.set(palette.subarray(colour, colour + 4), 4 * cell);
       });
-      canvas.getContext("2d").putImageData(image, 0, 0);
+      const cells = make("canvas", { width, height });
+      cells.getContext("2d").putImageData(image, 0, 0);
+      canvas.getContext("2d").drawImage(cells, 0, 0, canvas.width, canvas.height);
     });
   }
 }

@@ -10,16 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import uvicorn
-from app_kit import InventedModel, serving
+from app_kit import InventedPredictor, serving
 from dicom_files import write_dicom
 from fastapi.testclient import TestClient
 from PIL import Image
 from run_kit import save_phantom
 
 from cxr_jax.cli import main
-from cxr_jax.inference.app import server, uploads
-from cxr_jax.inference.app.access import allowed_name, refusal
-from cxr_jax.inference.app.model import ServedModel
+from cxr_jax.inference import app
+from cxr_jax.inference.app_access import allowed_name, refusal
 from cxr_jax.inference.predictor import Predictor
 
 
@@ -30,7 +29,7 @@ def predictor(grounded_run):
 
 @pytest.fixture(scope="module")
 def client(predictor):
-    with serving(ServedModel(predictor)) as client:
+    with serving(predictor) as client:
         yield client
 
 
@@ -53,7 +52,8 @@ def test_twenty_requests_at_once_each_get_their_own_answer(client, predictor, sc
     for files, answer in zip(studies, answers, strict=True):
         report = predictor.write(predictor.encode(predictor.read(files)))
         assert answer["report"] == report.text and answer["probabilities"] == report.probabilities
-        assert answer["findings"] == list(report.findings)
+        assert answer["findings"] == list(report.findings) and answer["acute"] == report.acute
+        assert answer["acute_probability"] == report.acute_probability
         assert "pneumothorax" in answer["not_assessed"] and "phantoms" in answer["notice"]
 
 
@@ -83,7 +83,8 @@ def test_a_bad_request_gets_its_cause_and_the_app_goes_on(client, scans, tmp_pat
         (post(client, scans[0], cut), "cut.png: "),
         (post(client, empty), "empty.dcm: the file is empty"),
         (post(client, *scans[:3]), "3 files came"),
-        (post(client, scans[0], data={"style": "careful"}), "only `sensitivity`"),
+        (post(client, scans[0], data={"style": "careful"}), "'style' was not expected"),
+        (post(client, scans[0], data={"no_guards": "yes"}), "true or false"),
         (client.post("/api/reports", files={"image": b"x"}), "the field `images`"),
         (client.post("/api/reports", json={}), "multipart/form-data"),
         (client.post("/api/reports", **damaged), "damaged"),
@@ -97,22 +98,22 @@ def test_a_large_upload_never_reaches_the_disk(client, monkeypatch):
     Image.new("L", (1500, 1500)).save(picture, "BMP")  # above the size that Starlette spools
     monkeypatch.delattr(tempfile, "TemporaryFile")
     response = client.post("/api/reports", files={"images": ("a.bmp", picture.getvalue())})
-    assert response.json()["warnings"] == ["a.bmp: The image is blank."]
+    assert response.json()["status"] == "withheld" and "blank" in response.json()["report"]
     assert response.headers["cache-control"] == "no-store"
 
 
 def test_an_upload_over_the_limit_is_refused_whether_or_not_it_states_its_size(
     client, scans, monkeypatch
 ):
-    monkeypatch.setattr(uploads, "MAX_UPLOAD", 1000)
+    monkeypatch.setattr(app, "MAX_UPLOAD", 1000)
     assert post(client, scans[0]).status_code == 413
     headers = {"content-type": "multipart/form-data; boundary=x"}
     assert client.post("/api/reports", content=[b"x" * 2000], headers=headers).status_code == 413
 
 
 def test_a_full_queue_refuses_at_once_and_recovers(scans, monkeypatch):
-    monkeypatch.setattr(server, "MAX_QUEUE", 1)
-    model = InventedModel()
+    monkeypatch.setattr(app, "MAX_QUEUE", 1)
+    model = InventedPredictor()
     with serving(model) as client, ThreadPoolExecutor(1) as pool:
         model.free.clear()
         first = pool.submit(post, client, scans[0])
@@ -143,7 +144,7 @@ def test_the_command_binds_this_computer_names_a_taken_port_and_warns_of_others(
     grounded_run, predictor, client, monkeypatch, capsys
 ):
     flags, bound = ["serve", f"--workdir={grounded_run}"], []
-    with pytest.raises(SystemExit, match=r"in use; choose another --port"):
+    with pytest.raises(SystemExit, match=r"in use. Choose another --port"):
         main([*flags, f"--port={client.base_url.port}"])
     monkeypatch.setattr("cxr_jax.commands.serve.Predictor", lambda *_: predictor)
     monkeypatch.setattr(uvicorn.Server, "run", lambda _, on: bound.append(on[0].getsockname()))
@@ -152,7 +153,7 @@ def test_the_command_binds_this_computer_names_a_taken_port_and_warns_of_others(
     assert bound[0][0] == "127.0.0.1" and f":{bound[0][1]}/" in said and "login" not in said
     monkeypatch.setattr(uvicorn.Server, "run", lambda self, _: bound.append(self.config.app))
     main([*flags, "--port=0", "--allow_host=xray.example"])
-    assert "whoever the proxy lets" in capsys.readouterr().err
+    assert "Whoever the proxy lets" in capsys.readouterr().err
     for host, status in ("xray.example", 200), ("site.example", 403):
         assert TestClient(bound[-1]).get("/", headers={"host": host}).status_code == status
     monkeypatch.setattr("cxr_jax.commands.serve._listen", lambda *_: socket.socket())
@@ -178,8 +179,8 @@ def test_a_proxys_name_is_answered_only_once_it_is_allowed():
             main(["serve", "--workdir=none", f"--allow_host={bad}"])
 
 
-def test_work_for_a_client_that_has_left_is_dropped_or_stopped(scans):
-    model, connections = InventedModel(), []
+def test_work_for_a_client_that_has_left_is_dropped(scans):
+    model, connections = InventedPredictor(), []
     with serving(model) as client:
         model.free.clear()
         for name in "in hand", "waiting", "waiting too":
@@ -190,10 +191,9 @@ def test_work_for_a_client_that_has_left_is_dropped_or_stopped(scans):
         client.get("/api/health")  # by its answer, the server has queued the others
         for connection in reversed(connections):
             connection.close()
-        was_told = model.left.wait(60)
         client.get("/api/health")
         model.free.set()
-        assert was_told and post(client, scans[3]).status_code == 200
+        assert post(client, scans[3]).status_code == 200
     assert [upload.files[0].name for upload in model.uploads[1:]] == ["in hand", "3.png"]
 
 

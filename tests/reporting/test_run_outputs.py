@@ -1,139 +1,171 @@
-"""Figures, TensorBoard scalars and the terminal's summary."""
+"""The parts that pages and figures are made of: cases, passages, charts and pictures."""
 
-import struct
+import dataclasses
 
 import numpy as np
 import pytest
-from page_kit import (
-    CAREFUL,
-    HISTORY,
-    HOSTILE,
-    careful_report,
-    classifier_run,
-    invented_run,
-    make_report,
-    spots,
-    withheld_report,
-)
+from data_kit import get_protocol
+from page_kit import GREY, HOSTILE, NAMES, careful_report, decoder_report, spots, withheld_report
 from PIL import Image
-from tensorboardX.proto.event_pb2 import Event
 
-from cxr_jax.reporting.figures import _fit, _lay_out, draw, save_figure
-from cxr_jax.reporting.summary import format_summary
-from cxr_jax.training.tensorboard import write_scalars
+from cxr_jax.base.errors import InputError
+from cxr_jax.data.datasets.phantoms import draw_phantom
+from cxr_jax.data.read_study import CHILD
+from cxr_jax.data.study import Study
+from cxr_jax.findings.names import GROUPS, OBSERVATIONS
+from cxr_jax.reporting import figures
+from cxr_jax.reporting.charts import all_charts, save_charts
+from cxr_jax.reporting.details import (
+    PICTURED_STUDIES,
+    THUMBNAIL,
+    Case,
+    choose_cases,
+    choose_pictured,
+    load_cases,
+    save_cases,
+)
+from cxr_jax.reporting.pages import attention_record, data_address, generated_passage, passage
+from cxr_jax.reporting.report import draw, readable, save_figure
+from cxr_jax.text.protocols import PROTOCOLS
+
+CASE = Case(
+    id="é" + HOSTILE, words=["no"], kind="best", images=[GREY], attention=spots([(0, 0, 1)])
+)
 
 
-def lettering(report, title="study"):
-    return {label.text: label.position for label in _lay_out(report, title).labels}
+def test_cases_are_the_best_the_worst_and_seeded_others():
+    chosen = list(choose_cases(np.arange(100) / 100, each=2).items())
+    assert chosen[:4] == [(99, "best"), (98, "best"), (0, "worst"), (1, "worst")]
+    assert [kind for _, kind in chosen[4:]] == ["random"] * 2
+    for studies in 0, 1, 2, 3, 5, 12, 13:  # none is chosen twice, even among ties
+        assert len(choose_cases(np.zeros(studies))) == min(studies, 12)
 
 
-def test_evidence_leads_and_each_caption_stands_above_its_own_map(tmp_path):
-    places = {"heart": (0, 1, 2), "left": (1, 3, 0), "apex": (1, 0, 3), "base": (0, 3, 3)}
-    report = make_report(words=tuple(places), attention=spots(places.values()), warnings=("Odd.",))
-    save_figure(tmp_path / "study.png", report, "study")
-    mosaic = np.asarray(Image.open(tmp_path / "study.png").convert("RGB"), int)
-    labels = lettering(report)
-    assert {"Research output, not for clinical use", "Odd."} <= labels.keys()
-    assert labels["Pleural effusion, 80%"][1] < labels["heart"][1]
-    assert not any("nodule," in text for text in labels)  # it is not stated
-    for word, place in (places | {"Pleural effusion, 80%": (1, 3, 0)}).items():
-        left, baseline = labels[word]
-        inked = (mosaic[baseline:, left] < 255).any(-1)
-        side = inked[inked.argmax() :].argmin()
-        views = mosaic[baseline + inked.argmax() :][:side, left : left + 2 * side]
-        row, column = np.unravel_index(views.sum(-1).argmax(), views.shape[:2])
-        assert (column // side, 4 * row // side, 4 * (column % side) // side) == place
+def test_saved_cases_come_back_and_a_missing_damaged_or_pickled_file_is_named(tmp_path):
+    cases = [CASE, dataclasses.replace(CASE, attention=None)]
+    save_cases(tmp_path / "whole.npz", cases)
+    np.testing.assert_equal([*map(vars, load_cases(tmp_path / "whole.npz"))], [*map(vars, cases)])
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "whole.npz").read_bytes()[:200])
+    (tmp_path / "empty.npz").touch()
+    np.savez(tmp_path / "pickled.npz", records=np.array("[]", object))
+    np.savez(tmp_path / "other.npz", weights=np.zeros(3))
+    for name in "absent", "cut", "empty", "pickled", "other":
+        with pytest.raises(InputError, match=rf"{name}\.npz"):
+            load_cases(tmp_path / f"{name}.npz")
+
+
+def test_a_large_test_set_has_images_for_its_cases_and_a_share_of_the_rest():
+    studies = [Study(id=str(i), patient="", images=(), report="") for i in range(3269)]
+    rows = choose_pictured(studies, {"7", "3001"})
+    assert len(set(rows)) == PICTURED_STUDIES and {0, 7, 3001, 3268} <= set(rows)
+    assert choose_pictured(studies[:590], {"7"}) == list(range(590))
+    assert choose_pictured(studies[:1], {"0"}) == [0]
+    noise = np.random.default_rng(0).normal(0, 4, (512, 512))
+    film = (np.kron(255 * draw_phantom(0).image, np.ones((8, 8))) + noise).clip(0, 255)
+    assert 2 * PICTURED_STUDIES * len(data_address(np.uint8(film), side=THUMBNAIL)) < 12_000_000
+
+
+def claims(record):
+    found = [each for each in record["mentions"] if each[3] != "absent"]
+    return {record["text"][start:end]: findings for start, end, findings, _ in found}
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_any_protocols_report_reads_as_ordinary_text_and_denials_are_no_claims(name):
+    protocol = get_protocol(name, "custom")
+    words = protocol.tokens("Cardiomegaly and effusion but no nodule.")
+    record = passage(readable(protocol.text(words)), GROUPS)
+    assert record["text"].rstrip(".") == "Cardiomegaly and effusion but no nodule"
+    assert claims(record) == {"Cardiomegaly": ["cardiomegaly"], "effusion": ["effusion"]}
+    spelt = attention_record(spots([(0, 0, 0)] * len(words)), words)["words"]
+    assert len(spelt) == len(words) and "".join(spelt) == record["text"]
+
+
+def test_a_careful_reports_states_are_those_that_its_writer_chose():
+    generator = np.random.default_rng(0)
+    for _ in range(60):
+        chances = dict(
+            zip(NAMES, generator.choice([0.01, 0.01, 0.3, 0.9], len(NAMES)), strict=True)
+        )
+        report = careful_report(chances | {"nodule": 0.01})
+        shown = generated_passage(report.text, NAMES, report.findings, report.indeterminate)
+        assert shown["sections"][0][2] == "Impression"
+        for name in set(report.findings) - {"nodule"}:
+            assert shown["states"][name] == ("stated" if chances[name] > 0.5 else "suspected")
+
+
+def test_a_phrase_names_an_unscored_finding_only_if_it_has_no_scored_one():
+    text = "Right pneumothorax. Emphysema. Small effusion."
+    named = claims(passage(text, GROUPS)).values()
+    assert list(named) == [["pneumothorax"], ["emphysema"], ["effusion"]]
+    assert claims(passage(text, OBSERVATIONS))["effusion"] == ["Pleural Effusion"]
 
 
 @pytest.mark.parametrize(
-    ("changes", "said"),
+    "losses", [[0.0], [3.0, 3.0], [1e-7, 2e-7], [0.1, 9e9], [2.0, float("nan"), None, 1.0]]
+)
+def test_axes_enclose_any_history(losses):
+    history = [{"epoch": epoch, "loss": loss} for epoch, loss in enumerate(losses, start=1)]
+    [chart] = all_charts({"test": {}, "best_epoch": 1}, history).values()
+    assert chart.chosen == 1 and 2 <= len(chart.y.ticks) <= 7
+    assert all(tick.is_integer() for tick in chart.x.ticks)
+    for epoch, loss in chart.lines["training"]:
+        assert 0 <= chart.x.share(epoch) <= 1 and 0 <= chart.y.share(loss) <= 1
+
+
+def test_the_tradeoff_plots_misses_against_false_alarms_and_names_its_points(tmp_path):
+    points = [(0.9, 0.8, 2.0), (0.5, 0.5, 1.0), (0.2, 0.25, 0.1), (0.1, 0.25, 0.1)]
+    keys = "sensitivity", "recall", "false_alarms"
+    tradeoff = [dict(zip(keys, x, strict=True), chosen=x[0] == 0.5) for x in points]
+    chart = all_charts({"test": {}, "tradeoff": tradeoff}, [])["tradeoff"]
+    assert chart.lines["missed"][-1] == pytest.approx((2, 20)) and chart.chosen == 1
+    assert [name for _, name in chart.names] == ["0.1, 0.2", "0.5", "0.9"]
+    save_charts(tmp_path / "charts.pdf", [chart] * 2, HOSTILE)
+    assert b"/Count 2" in (tmp_path / "charts.pdf").read_bytes()
+
+
+@pytest.fixture
+def lettered(monkeypatch):
+    """The texts that pictures are given, in order."""
+    texts, lettering = [], figures._lettering
+    monkeypatch.setattr(figures, "_lettering", lambda *x: texts.append(x[0]) or lettering(*x))
+    return texts
+
+
+def test_each_map_is_drawn_over_its_own_view_and_under_its_own_caption():
+    places = {"heart": (0, 1, 2), "left": (1, 3, 0), "w" * 500: (1, 0, 3)}
+    sheet = figures.Sheet([GREY, GREY])
+    levels = figures.heat_levels(spots(places.values(), views=2))
+    sheet.maps(list(zip(places, levels, strict=True)), figures.ATTENTION)
+    mosaic = np.asarray(sheet.picture(), int).sum(-1)
+    for (caption, (x, y)), place in zip(sheet.parts[3::3], places.values(), strict=True):
+        side = caption.width // 2  # a caption is as wide as its views, however long its text
+        views = mosaic[y + caption.height :][:side, x : x + 2 * side]
+        row, column = np.unravel_index(views.argmax(), views.shape)
+        assert (column // side, 4 * row // side, 4 * (column % side) // side) == place
+
+
+def test_a_picture_has_the_whole_text_with_cautions_first_and_only_located_maps(lettered):
+    report = careful_report({"effusion": 0.8, "mass": 0.8}, located=("effusion", "edema"))
+    report = dataclasses.replace(report, text=f"{CHILD}\n{report.text}", warnings=("Odd.",))
+    draw(report)
+    assert lettered[:2] == [CHILD, "Warning: Odd."] and lettered[2].startswith("ACUTE: yes")
+    assert " ".join(str(report).split()) in " ".join(" ".join(lettered).split())
+    assert lettered[-2:] == ["(input)", "Pleural effusion"]
+
+
+@pytest.mark.parametrize(
+    ("report", "said"),
     [
-        ({"words": ["$\\nosuch$"], "attention": spots([(0, 0, 0)])}, "$\\nosuch$"),
-        ({"evidence": {}}, "Small effusion. No nodule."),
-        ({"text": "", "words": [], "attention": spots([])}, "The report is empty."),
+        (decoder_report(words=[HOSTILE], attention=spots([(0, 0, 0)])), HOSTILE),
+        (decoder_report(located=()), "Small effusion. No mass."),
+        (decoder_report(text="", words=[], attention=spots([])), "(The report is empty.)"),
+        (withheld_report(images=()), "No report was written. It is a hip."),
     ],
 )
-def test_figures_are_saved_whatever_the_words(tmp_path, changes, said):
-    assert said in lettering(make_report(**changes), HOSTILE)
-    path = tmp_path / "figures" / "study.1.png"
-    save_figure(path, make_report(**changes), HOSTILE)
+def test_figures_are_saved_whatever_the_words(tmp_path, lettered, report, said):
+    for suffix in "pdf", "png":
+        save_figure(path := tmp_path / f"figures/study.1.{suffix}", report, "two\nlines " * 99)
     with Image.open(path) as image:
-        assert image.format == "PNG"
-        assert np.asarray(image)[:50].min() < 50  # the title's ink
-
-
-def test_a_careful_picture_keeps_its_lines_and_has_only_located_maps_and_no_attention():
-    report = careful_report(words=("heart",), attention=spots([(0, 0, 0)]), located=("nodule",))
-    texts = [label.text for label in _lay_out(report, "").labels]
-    assert texts == [report.notice, *CAREFUL.splitlines(), "(input)"]
-    asked = [label.text for label in _lay_out(report, "", all_maps=True).labels]
-    assert {"Pleural effusion, 80%", "Not known to locate the finding: Pleural effusion."} < {
-        *asked
-    }
-
-
-def test_a_withheld_study_is_drawn_with_its_cause_even_if_it_has_no_image():
-    report = withheld_report(images=())
-    assert {"There is no report: this study was withheld.", "It is a hip."} < {*lettering(report)}
-    assert draw(report).height < 200
-
-
-def test_long_words_are_whole_and_no_label_runs_into_the_next():
-    words = ["cardiomediastinal", "pneumothorax", "w" * 500] * 10
-    report = make_report(words=words, attention=np.ones((30, 2, 4, 4)))
-    labels = _lay_out(report, "two\nlines " * 99).labels
-    fitted = [_fit(label) for label in labels]
-    assert {"cardiomediastinal", "pneumothorax"} <= {text for text, _ in fitted}
-    for (text, font), label, following in zip(fitted, labels, labels[1:], strict=False):
-        if label.position[1] == following.position[1]:
-            assert label.position[0] + font.getlength(text) < following.position[0]
-
-
-def read_scalars(folder):
-    scalars = []
-    for path in folder.glob("events.*"):
-        data = path.read_bytes()
-        while data:  # a record: its length, a checksum, the event, a checksum
-            end = 12 + struct.unpack_from("<Q", data)[0]
-            event, data = Event.FromString(data[12:end]), data[end + 4 :]
-            scalars += [(v.tag, event.step, v.simple_value) for v in event.summary.value]
-    return scalars
-
-
-def test_scalars_hold_each_epoch_once_however_often_they_are_written(tmp_path):
-    write_scalars(tmp_path, HISTORY[:3])
-    next(tmp_path.iterdir()).rename(tmp_path / "events.out.tfevents.1.earlier")
-    write_scalars(tmp_path, HISTORY)
-    scalars = read_scalars(tmp_path)
-    assert len(scalars) == len(HISTORY) * (len(HISTORY[0]) - 1)
-    assert ("train/loss", 4, 0.5) in scalars
-    assert ("val/cider", 2, 3.0) in scalars
-
-
-def test_the_summary_sets_the_model_beside_its_controls():
-    metrics = invented_run()[0]
-    summary = format_summary(metrics)
-    careful, row = (line for line in summary.splitlines() if line.startswith("BLEU-4"))
-    assert careful.split()[1] == f"{metrics['careful']['bleu_4']:.3f}"
-    assert f"mean AUC {metrics['test']['mean_auc']:.3f}" in summary
-    columns = [metrics["test"], *metrics["controls"].values()]
-    assert row.split()[1:] == [f"{scores['bleu_4']:.3f}" for scores in columns]
-    assert "synthetic data" in summary
-    assert " ".join(summary.split()).endswith(
-        f"{metrics['verdict']} {metrics['signature']['text']}"
-    )
-
-
-def test_the_summary_of_a_run_without_a_decoder_is_whole_and_fits_a_terminal():
-    lines = format_summary(classifier_run()).splitlines()
-    assert max(map(len, lines)) <= 100
-    for said in (
-        "Left out: 5 studies",
-        "would withhold them: 3",
-        "Not assessed: Aort",
-        "blind guess: Pleural effusion",
-        "CheXbert micro F1 of 14",
-        "RadGraph F1",
-        "ward, held-out studies: 77, mean AUC",
-    ):
-        assert any(said in line for line in lines)
+        assert image.format == "PNG" and np.asarray(image)[:50].min() < 50  # the title's ink
+    assert said in lettered and path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")

@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import re
+import shutil
 
+import filelock
 import numpy as np
 import pytest
-from conftest import train_once
 from page_kit import (
     HOSTILE,
     browser,
@@ -21,7 +22,10 @@ from page_kit import (
 from PIL import Image
 from run_kit import SMALL, metrics, rows
 
+from cxr_jax.base.errors import InputError
+from cxr_jax.cli import main
 from cxr_jax.data.datasets.phantoms import draw_phantom
+from cxr_jax.findings.names import OBSERVATIONS
 from cxr_jax.reporting.pages import decisions
 from cxr_jax.reporting.report import BLIND_NOTICE, readable
 from cxr_jax.reporting.result_files import stored_assessment
@@ -66,7 +70,10 @@ def labels_run(common, tmp_path_factory):
         f"--config.data.extra={write_hospital(folder / 'ward', range(9200, 9350))}",
         "--config.data.findings=effusion,nodule,pneumothorax",
     ]
-    return train_once(common / "hospitals", "--config=custom", *flags, *SMALL)
+    with filelock.FileLock(common / "hospitals.lock"):
+        if not (common / "hospitals/report.html").exists():
+            main(["--config=custom", *flags, *SMALL, f"--workdir={common}/hospitals"])
+    return common / "hospitals"
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +88,7 @@ def page_of(run):
     return (run / "report.html").read_text("utf-8")
 
 
-def one_study(results, reference, benchmark, report, **fields):
+def one_study(results, reference, benchmark, report, scorer=None, **fields):
     """The page of those results, had their one test study been this. Its report is its truth."""
     old = results.assessment
     study = dataclasses.replace(old.studies[0], report=reference, labels=None, **fields)
@@ -90,7 +97,7 @@ def one_study(results, reference, benchmark, report, **fields):
     changed = dataclasses.replace(
         results,
         assessment=dataclasses.replace(old, cases=(), **changes),
-        scorer=results.experiment.scorer([study]),
+        scorer=scorer or results.experiment.scorer([study]),
         texts={TEST: [benchmark], "careful": [report.section("findings")]},
     )
     return render_run_page(changed)
@@ -281,6 +288,22 @@ def test_only_findings_are_marked_as_missed_and_by_more_than_colour(visit, resul
     tab.select_option("#style", label="Benchmark")
     assert tab.inner_text("#report mark.missed") == "pneumothorax"
     assert "The report rules none of these out" in tab.inner_text("#report")
+
+
+def test_chexperts_no_finding_is_none_to_miss(visit, results):
+    study = dataclasses.replace(results.assessment.studies[0], report="Clear lungs.", labels=None)
+    scorer = results.experiment.scorer([study], OBSERVATIONS)
+    report = careful_report({"pneumothorax": 0.9}, findings=("Pneumothorax",))
+    tab = visit(one_study(results, study.report, "", report, scorer))
+    assert tab.locator("#truth .tag").all_inner_texts() == ["invented: pneumothorax"]
+
+
+def test_damaged_details_are_named(results, grounded_run, tmp_path):
+    run = RunFolder(shutil.copytree(grounded_run, tmp_path / "run"))
+    for damage in "[1]", '{"a": 1}', "{":
+        (run.path / "studies.json").write_text(damage)
+        with pytest.raises(InputError, match=r"studies\.json"):
+            stored_assessment(results.experiment, run)
 
 
 def test_text_stays_text(visit, results):

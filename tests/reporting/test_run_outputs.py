@@ -85,7 +85,7 @@ def test_a_careful_reports_states_are_those_that_its_writer_chose():
     generator = np.random.default_rng(0)
     for _ in range(60):
         chances = dict(
-            zip(NAMES, generator.choice([0.01, 0.01, 0.3, 0.9], len(NAMES)), strict=True)
+            zip(NAMES, generator.choice([0.01, 0.01, 0.3, 0.9], len(NAMES)).tolist(), strict=True)
         )
         report = careful_report(chances | {"nodule": 0.01})
         shown = generated_passage(report.text, NAMES, report.findings, report.indeterminate)

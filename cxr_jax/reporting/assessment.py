@@ -108,12 +108,13 @@ def _validate(system: System, val: Part) -> dict[str, Any]:
         measured.update(scores if key == TEST else [(key, scores)])
         for sensitivity, predictions in zip(points, curve, strict=True):
             texts = scoring.scored_texts(experiment, predictions)
-            found, counts = scorer.scores(texts), scorer.per_study(texts)
+            found = scorer.scores(texts)
+            hits, stated, _ = scorer.per_study(texts)["findings"].sum((0, 2))
             point: dict[str, Any] = {
                 "sensitivity": sensitivity,
                 "recall": found["finding_micro_recall"],
                 "precision": found["finding_micro_precision"],
-                "false_alarms": float((counts["predicted"] - counts["hits"]).sum() / len(val)),
+                "false_alarms": float(stated - hits) / len(val),
                 **{name: found[name] for name in ("finding_f1", "bleu_4") if name in found},
                 "chosen": sensitivity == decode.sensitivity,
             }

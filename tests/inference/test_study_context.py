@@ -13,8 +13,7 @@ from run_kit import contents, save_phantom
 
 import cxr_jax
 from cxr_jax.experiment import Experiment
-from cxr_jax.inference.app.model import ServedModel
-from cxr_jax.inference.app.server import make_app
+from cxr_jax.inference.app import make_app
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.models.language_model import LanguageModel
 from cxr_jax.reporting.report import MARK, UNSUPPORTED
@@ -160,7 +159,7 @@ def test_the_flag_and_rexranks_context_give_the_indication(
 
 
 def test_the_apps_api_takes_context(loaded, lm, given, scan, old):
-    app = make_app(ServedModel(loaded(lm, {})), "127.0.0.1")
+    app = make_app(loaded(lm, {}), "127.0.0.1")
     client = TestClient(app, base_url="http://127.0.0.1")
     files = [("images", ("a.png", scan.read_bytes())), ("prior_images", ("b", old.read_bytes()))]
     texts = {"indication": "SECRET", "prior_report": PRIOR}

@@ -1,1 +1,1 @@
-"""A trained decoder and features in, text out."""
+"""Writes reports: the searches over a decoder's words, and the writers."""

@@ -1,1 +1,1 @@
-"""Pixels in, features out. One family a file, with its own weights and preprocessing."""
+"""Turns pixels into features. Each family of networks has a file in `families`."""

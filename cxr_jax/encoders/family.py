@@ -1,4 +1,4 @@
-"""What a family of image networks must provide. docs/encoders.md shows how to add one."""
+"""The interface of a family of image networks. docs/encoders.md shows how to add one."""
 
 import abc
 import dataclasses
@@ -16,15 +16,7 @@ from jaxtyping import Array, Float, PyTree, UInt8
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.xray.pixels import Preparation
-from cxr_jax.encoders.weights import (
-    RANDOM,
-    SETTING,
-    Shapes,
-    iter_tensors,
-    locate,
-    random_tensors,
-    tensors_sha256,
-)
+from cxr_jax.encoders.weights import RANDOM, SETTING, Shapes, iter_tensors, locate, tensors_sha256
 
 # What flows between a network's blocks, with a row for each image. The first block gets `grid`,
 # [images size size 1] in grey levels from 0 to 255. The last gives `grid`, [images rows columns
@@ -94,7 +86,15 @@ class Family(abc.ABC):
         return None
 
     def random_tensors(self) -> Tensors:
-        return random_tensors(self.tensor_shapes())
+        """Draws weights in PyTorch's layout, the same on every machine."""
+        rng = np.random.RandomState(0)
+
+        def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+            if len(shape) > 1:
+                return rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+            return np.full(shape, not name.endswith(("bias", "mean")))
+
+        return {name: draw(name, x).astype(np.float32) for name, x in self.tensor_shapes().items()}
 
     def fast_params(self, params: dict[str, PyTree]) -> dict[str, PyTree]:
         """Converts the parameters for `fast_trunk`, a form of the trunk that suits a CPU."""

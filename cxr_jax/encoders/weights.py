@@ -101,11 +101,6 @@ def read_settings(source: str, filename: str, optional: bool = False) -> dict[st
     return settings
 
 
-def tensor_names(path: Path) -> set[str]:
-    """Lists the tensors of a safetensors file, or of all the shards that an index names."""
-    return set(_tensor_files(path))
-
-
 def stored_shapes(path: Path) -> Shapes:
     """Returns the shape of every tensor, without reading its numbers."""
     shapes = {}
@@ -163,15 +158,3 @@ def tensors_sha256(tensors: Iterable[tuple[str, np.ndarray]]) -> str:
         for name, tensor in tensors
     )
     return hashlib.sha256(repr(digests).encode()).hexdigest()
-
-
-def random_tensors(shapes: Shapes) -> dict[str, np.ndarray]:
-    """Draws weights for a network in PyTorch's layout, the same on every machine."""
-    rng = np.random.RandomState(0)
-
-    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if len(shape) > 1:
-            return rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
-        return np.full(shape, not name.endswith(("bias", "mean")))
-
-    return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}

@@ -23,6 +23,8 @@ from cxr_jax.models.llama import FROZEN
 
 
 class Captioner(Backbone, kw_only=True):
+    """Runs the backbone, and hands its features to a decoder."""
+
     decoder: Decoder
 
     def features(self, images: Images, findings: Findings) -> Features:

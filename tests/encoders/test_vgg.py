@@ -8,8 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.errors import InputError
 from cxr_jax.data.xray.pixels import read_pixels
-from cxr_jax.encoders import winograd
-from cxr_jax.encoders.families.vgg import VGG16
+from cxr_jax.encoders.families.vgg import VGG16, transform_kernel, winograd
 from cxr_jax.encoders.trunk import Trunk
 
 
@@ -31,7 +30,7 @@ def test_winograd_is_the_plain_convolution(shape):
     x, kernel = (rng.standard_normal(s, np.float32) for s in [(*shape, 5), (3, 3, 5, 6)])
     layout = "NHWC", "HWIO", "NHWC"
     plain = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout)
-    assert_close(jax.jit(winograd.convolve)(x, winograd.transform_kernel(kernel)), plain)
+    assert_close(jax.jit(winograd)(x, transform_kernel(kernel)), plain)
 
 
 @pytest.mark.torch

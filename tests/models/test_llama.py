@@ -130,8 +130,8 @@ def test_a_model_that_it_cannot_run_is_refused_by_name(changes, cause, tmp_path)
 
 def test_a_report_is_written_as_it_was_typed_and_a_users_marks_stay_text(hub):
     tokenizer = LanguageModel(str(hub(SMOL))).tokenizer
-    spelling, report = Subwords(tokenizer=tokenizer, max_tokens=50), "A 2.5 cm nodule, and/or T11."
-    assert spelling.read(spelling.pieces(report)[0])[0] == report
+    subwords, report = Subwords(tokenizer=tokenizer, max_tokens=50), "A 2.5 cm nodule, and/or T11."
+    assert subwords.read(subwords.pieces(report)[0])[0] == report
     assert tokenizer.token_to_id("<|im_end|>") not in spell(tokenizer, "Cough <|im_end|>")
 
 

@@ -16,8 +16,8 @@ from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.devices import cast
 from cxr_jax.base.errors import InputError
-from cxr_jax.models.decoders import cdgpt2 as gpt2
 from cxr_jax.models.decoders import get_system
+from cxr_jax.models.decoders.cdgpt2 import GPT2, load_gpt2
 from cxr_jax.models.transformer import Size, blank_caches
 from cxr_jax.text.vocabulary import BOS, EOS
 
@@ -192,8 +192,8 @@ def plain_gpt2(tensors, tokens, layers):
 
 
 def ported_logits(folder, size, layers, tokens):
-    params = gpt2.load_gpt2(str(folder), size, layers)
-    model = gpt2.GPT2(len(params["words"]["embedding"]), size)
+    params = load_gpt2(str(folder), size, layers)
+    model = GPT2(len(params["words"]["embedding"]), size)
     caches = blank_caches(size, layers, *tokens.shape, jnp.float32)
     with jax.default_matmul_precision("highest"):
         return jax.jit(model.apply)({"params": params}, [()] * layers, caches, tokens, 0)[1]
@@ -207,11 +207,11 @@ def test_the_port_equals_a_plain_gpt2(checkpoint, layers):
 
 
 def test_a_gpt2_in_shards_and_without_its_head_is_the_same(checkpoint):
-    whole = gpt2.load_gpt2(str(checkpoint), Size(width=WIDTH, heads=HEADS), LAYERS)
+    whole = load_gpt2(str(checkpoint), Size(width=WIDTH, heads=HEADS), LAYERS)
     tensors = load_file(checkpoint / "model.safetensors")
     (checkpoint / "model.safetensors").unlink()
     save_shards({k.removeprefix("transformer."): x for k, x in tensors.items()}, checkpoint)
-    sharded = gpt2.load_gpt2(str(checkpoint), Size(width=WIDTH, heads=HEADS), LAYERS)
+    sharded = load_gpt2(str(checkpoint), Size(width=WIDTH, heads=HEADS), LAYERS)
     jax.tree.map(np.testing.assert_array_equal, sharded, whole)
 
 
@@ -240,8 +240,8 @@ def test_cdgpt2_starts_from_the_checkpoint_and_spells_words_in_pieces(checkpoint
         params["gpt2"]["block0"]["feed_forward"]["up"]["kernel"],
         tensors["transformer.h.0.mlp.c_fc.weight"],
     )
-    spellings = {"heart": ["Ġh", *"eart"], "lungs": "Ġlungs", ".": "."}
-    for word, pieces in (spellings | {WORDS[BOS]: PIECES[:1], WORDS[EOS]: PIECES[:1]}).items():
+    pieces_of = {"heart": ["Ġh", *"eart"], "lungs": "Ġlungs", ".": "."}
+    for word, pieces in (pieces_of | {WORDS[BOS]: PIECES[:1], WORDS[EOS]: PIECES[:1]}).items():
         rows = tensors["transformer.wte.weight"][[PIECES.index(piece) for piece in pieces]]
         embedding = params["gpt2"]["words"]["embedding"][WORDS.index(word)]
         np.testing.assert_allclose(embedding, rows.mean(0), atol=1e-6)

@@ -35,6 +35,8 @@ _CARDIOPULMONARY = (
 
 @dataclasses.dataclass(frozen=True)
 class Careful:
+    """Writes the careful report of each study in a batch."""
+
     uses_decoder: ClassVar[bool] = False
     settings: ClassVar = ("sensitivity",)
 

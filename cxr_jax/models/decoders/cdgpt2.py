@@ -3,9 +3,7 @@
 GPT-2 (Radford et al., 2019) is read from weights in the layout of `transformers`.
 """
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,7 +13,8 @@ from jaxtyping import Float, PyTree
 from cxr_jax.base.errors import InputError
 from cxr_jax.base.products import Dense
 from cxr_jax.base.settings import setting
-from cxr_jax.encoders.weights import RANDOM, iter_tensors, locate, tensor_names
+from cxr_jax.base.storage import read_json
+from cxr_jax.encoders.weights import RANDOM, iter_tensors, locate, stored_shapes
 from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
@@ -30,6 +29,7 @@ from cxr_jax.models.transformer import (
     TransformerDecoder,
     split_key_values,
 )
+from cxr_jax.text.subwords import read_tokenizer
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 
 Memory = list[tuple[KeyValues, KeyValues]]  # the regions and the tags, for each layer
@@ -105,7 +105,7 @@ def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     path = locate(source, SETTING)
     # A model that was saved without its head, as OpenAI's are, has no prefix.
-    prefix = "" if "wte.weight" in tensor_names(path) else "transformer."
+    prefix = "" if "wte.weight" in stored_shapes(path) else "transformer."
     stored = iter_tensors(path, {prefix + name: shape for name, shape in shapes.items()})
     tensors = {name.removeprefix(prefix): tensor for name, tensor in stored}
 
@@ -137,9 +137,8 @@ def load_gpt2(source: str, size: Size, layers: int) -> PyTree:
 
 def _check_config(source: str, size: Size, layers: int) -> int:
     """Checks the sizes, which no tensor gives for the heads, and returns the number of pieces."""
-    path = locate(source, SETTING, "config.json")
+    config = read_json(path := locate(source, SETTING, "config.json"))
     try:
-        config = json.loads(path.read_bytes())
         width, heads, depth, pieces = (
             int(config[key]) for key in ("n_embd", "n_head", "n_layer", "vocab_size")
         )
@@ -157,19 +156,12 @@ def embed_words(
     source: str, pieces: Float[np.ndarray, "pieces width"], words: Sequence[str]
 ) -> Float[np.ndarray, "words width"]:
     """Embeds each word as the mean of its BPE pieces. One token pads, starts and ends a text."""
-    from tokenizers import Tokenizer  # only needed before training
-
-    path = locate(source, SETTING, "tokenizer.json")
-    try:
-        tokenizer: Any = Tokenizer.from_file(str(path))
-    except Exception as error:  # before version 1, the library raises nothing narrower
-        raise InputError(f"{path}: This is not a tokenizer ({error}). {_ADVICE}") from error
-    # From version 1, a tokenizer encodes only once it is compiled.
-    encode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode
+    tokenizer = read_tokenizer(path := locate(source, SETTING, "tokenizer.json"))
+    tokenizer.encode_special_tokens = False  # or END_OF_TEXT would be cut up like any text
     # Within a text, a word's first piece holds the space before it. Punctuation has none.
     texts = [f" {word}" if any(map(str.isalnum, word)) else word for word in words]
     texts[PAD] = texts[BOS] = texts[EOS] = END_OF_TEXT
-    encoded = [list(encode(text).ids) for text in texts]
+    encoded = [tokenizer.encode(text).ids for text in texts]
     if not all(ids and max(ids) < len(pieces) for ids in encoded):
         raise InputError(f"{path}: This tokenizer does not match the weights beside it. {_ADVICE}")
     return np.stack([pieces[ids].mean(0) for ids in encoded])

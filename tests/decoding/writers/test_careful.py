@@ -2,6 +2,7 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 from decoder_kit import study_scores
@@ -123,6 +124,13 @@ def test_a_cleared_study_gets_plain_negatives_and_its_minor_findings():
     assert (report.findings, report.indeterminate) == (("cardiomegaly",), ())
     assert report.not_assessed == ("nodule",)
     assert "assessed" not in report.section("both") + one_section(report.text, "both")
+
+
+def test_the_manuals_example_is_what_it_writes():
+    found = {"effusion": STATED, "cardiomegaly": STATED}
+    found |= {"opacity": SUSPECTED, "atelectasis": SUSPECTED}
+    page = Path(__file__).parents[3] / "docs/careful_report.md"
+    assert write(NORMAL | found).text in page.read_text()
 
 
 def test_a_cleared_study_claims_no_more_than_was_assessed():

@@ -19,13 +19,13 @@ TOKENS = jnp.array([[BOS, 5, 8, 4, 6, 7], [BOS, 6, 4, 7, 5, 4]])
 
 
 def study_scores(probabilities, not_assessed=(), **changes):
-    """Returns invented scores for a study that is not clearable, but has no pneumothorax."""
+    """Returns invented scores for a study that is not clearable, but not for a pneumothorax."""
     defaults = {
         "thresholds": dict.fromkeys(probabilities, 0.2),
         "assessed": [name for name in probabilities if name not in (*not_assessed, NO_FINDING)],
         "acute_probability": 0.25,
         "clearable": False,
-        "no_pneumothorax": True,
+        "under_pneumothorax_limit": True,
         "has_limits": True,
     }
     return StudyScores(probabilities=probabilities, **defaults | changes)

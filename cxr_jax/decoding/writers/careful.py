@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from cxr_jax.decoding.writers.phrases import AFTER_ACUTE, Phrase, implied, phrase, rank
+from cxr_jax.decoding.writers.phrases import Phrase, implied, phrase, rank
 from cxr_jax.decoding.writers.prediction import Acute, Prediction
 from cxr_jax.decoding.writers.writer import LIKELY, StudyScores
 from cxr_jax.encoders.images import Images
@@ -22,8 +22,8 @@ from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import ClassifierOutput
 from cxr_jax.text.protocols import PROTOCOLS
 
-WORTH_NAMING = 0.05  # a less likely finding is left open only if a clearing limit points to it
-_MAX_OPEN = 2
+WORTH_NAMING = 0.05  # a less likely finding is named only if a clearing limit points to it
+_MAX_CAUSES = 2
 _NAMED_NOT_ASSESSED = 4  # the others are only counted, to keep the line short
 # "No acute cardiopulmonary abnormality" needs one of each of these to have been assessed.
 _CARDIOPULMONARY = (
@@ -60,7 +60,8 @@ class _Calls:
     stated: dict[str, Phrase]
     suspected: dict[str, Phrase]
     reported: frozenset[str]  # those two, and all that they imply
-    open: list[str]  # neither reported nor ruled out
+    causes: list[str]  # those that keep an uncertain study from being cleared
+    open: list[str]  # the causes, and a pneumothorax that is neither reported nor denied
     denied: list[str]
 
 
@@ -105,26 +106,37 @@ def _decide(scores: StudyScores, names: tuple[str, ...]) -> _Calls:
     acute = scores.answer(reported)
     rest = [name for name in assessed if is_acute(name) and name not in reported]
 
-    denied, left_open = [], []
+    denied, left_open, causes = [], [], []
     if acute == "no":
         said = [stated_sentence(name, names) for name in found]
         denied = [n for n in rest if not any(contradict(f"No {term(n)}.", s) for s in said)]
-    elif scores.pneumothorax in rest:
-        is_ruled_out = scores.no_pneumothorax and scores.is_unlikely(scores.pneumothorax)
-        (denied if is_ruled_out else left_open).append(scores.pneumothorax)
+    elif scores.pneumothorax in rest:  # the limits bound its misses only among cleared studies
+        left_open = [scores.pneumothorax]
     if acute == "uncertain":
-        others = sorted(set(rest) - {scores.pneumothorax}, key=lambda name: (-p[name], rank(name)))
-        left_open += [name for name in others if p[name] >= WORTH_NAMING]
-        if scores.has_limits:  # then the likeliest finding is the cause, however unlikely it is
-            left_open = left_open or others[:1]
+        causes = _causes(scores, rest)
     return _Calls(
         acute=acute,
         stated={name: phrase(name, names) for name in found if p[name] >= LIKELY},
         suspected={name: phrase(name, names) for name in found if p[name] < LIKELY},
         reported=reported,
-        open=sorted(left_open[:_MAX_OPEN], key=rank),
+        causes=causes,
+        open=sorted({*left_open, *causes}, key=rank),
         denied=denied,
     )
+
+
+def _causes(scores: StudyScores, acute: Sequence[str]) -> list[str]:
+    """Returns the one or two unreported acute findings that keep a study from being cleared."""
+    p, pneumothorax = scores.probabilities, scores.pneumothorax
+    likeliest = sorted(acute, key=lambda name: (-p[name], rank(name)))
+    causes = [name for name in likeliest if p[name] >= WORTH_NAMING]
+    if scores.has_limits and pneumothorax:
+        causes = [name for name in causes if name != pneumothorax]
+        if not (scores.under_pneumothorax_limit and scores.is_unlikely(pneumothorax)):
+            causes.insert(0, pneumothorax)
+        # The study's own limit then holds it back, however unlikely each finding is.
+        causes = causes or [name for name in likeliest if name != pneumothorax][:1]
+    return sorted(causes[:_MAX_CAUSES], key=rank)
 
 
 def _found(scores: StudyScores, names: tuple[str, ...]) -> list[str]:
@@ -155,20 +167,19 @@ def _found(scores: StudyScores, names: tuple[str, ...]) -> list[str]:
 
 
 def _findings(calls: _Calls, scores: StudyScores) -> str:
-    """Returns the findings section: what was found, by urgency, and then what is denied."""
+    """Returns the findings section: what was found, by urgency, and then what was not."""
     sentences = [
         (rank(group[0]), _assertion([calls.stated[name] for name in group], sure=True))
         for group in _groups(calls.stated)
     ]
-    doubts = []
-    if calls.suspected:
-        first = next(iter(calls.suspected))
-        doubts.append((rank(first), _assertion([*calls.suspected.values()], sure=False)))
-    if calls.open or calls.acute == "uncertain":
-        doubts.append((AFTER_ACUTE, _left_open(calls, scores)))
-    if doubts:
-        sentences.append((min(doubts)[0], "; ".join(clause for _, clause in sorted(doubts))))
-    return " ".join([*(_sentence(text) for _, text in sorted(sentences)), *_denials(calls.denied)])
+    is_open = calls.open or calls.acute == "uncertain"
+    last = [_left_open(calls, scores)] if is_open else []
+    if calls.suspected:  # what is left open joins it, so that the section hedges once
+        doubts = [_assertion([*calls.suspected.values()], sure=False), *last]
+        sentences.append((rank(next(iter(calls.suspected))), "; ".join(doubts)))
+        last = []
+    texts = [*(text for _, text in sorted(sentences)), *last]
+    return " ".join([*map(_sentence, texts), *_denials(calls.denied)])
 
 
 def _groups(names: Iterable[str]) -> list[list[str]]:
@@ -191,8 +202,8 @@ def _left_open(calls: _Calls, scores: StudyScores) -> str:
         return "no definite acute finding, but none is ruled out"
     if any(scores.probabilities[name] >= LIKELY for name in calls.open):
         return _review(terms)
-    neither = "neither is" if len(terms) > 1 else "it is not"
-    return f"no definite {_listed(terms, 'or')}, but {neither} ruled out"
+    none = {1: "it is not", 2: "neither is"}.get(len(terms), "none is")
+    return f"no definite {_listed(terms, 'or')}, but {none} ruled out"
 
 
 def _review(terms: Iterable[str]) -> str:
@@ -230,10 +241,8 @@ def _answer(calls: _Calls, scores: StudyScores) -> str:
         if all(assessed & kinds for kinds in _CARDIOPULMONARY):
             return "no acute cardiopulmonary abnormality"
         return "no acute abnormality among the findings that were assessed"
-    p = scores.probabilities
-    causes = [name for name in calls.open if scores.has_limits or p[name] >= WORTH_NAMING]
-    if causes:
-        return f"not cleared: {_review(map(term, causes))}"
+    if calls.causes:
+        return f"not cleared: {_review(map(term, calls.causes))}"
     if not scores.pneumothorax:
         return "not cleared, since the study was not assessed for pneumothorax"
     if not scores.has_limits:

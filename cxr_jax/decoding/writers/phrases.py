@@ -55,7 +55,6 @@ _PHRASES = {
     "degenerative": Phrase("bony degenerative change"),
 }
 _RANKS = {name: rank for rank, name in enumerate(_PHRASES)}
-AFTER_ACUTE = (True, -1)  # the rank between the acute findings and the others
 
 
 @functools.lru_cache(4096)

@@ -14,7 +14,6 @@ from cxr_jax.findings.scope import Status
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
 from cxr_jax.findings.terms import (
-    PNEUMOTHORAX,
     chest_part,
     clinical_name,
     is_acute,
@@ -75,8 +74,7 @@ def _unlikely(careful: Prediction) -> Iterator[str]:
     for name, probability in careful.probabilities.items():
         limit = WORTH_NAMING if is_acute(name) and careful.acute != "no" else LIKELY
         is_low = probability < limit and probability <= careful.thresholds[name]
-        is_ruled_out = known_as(name) == PNEUMOTHORAX  # by its own limit, unless it is left open
-        if name not in (*careful.indeterminate, *careful.not_assessed) and (is_low or is_ruled_out):
+        if is_low and name not in (*careful.indeterminate, *careful.not_assessed):
             yield name
 
 

@@ -44,7 +44,7 @@ class StudyScores:
     assessed: Collection[str]
     acute_probability: float
     clearable: bool
-    no_pneumothorax: bool
+    under_pneumothorax_limit: bool
     has_limits: bool
 
     @classmethod
@@ -56,7 +56,7 @@ class StudyScores:
             assessed=[name for name in names if assessed[name] and known_as(name) != NO_FINDING],
             acute_probability=float(output.acute_probability[row]),
             clearable=bool(output.clearable[row]),
-            no_pneumothorax=bool(output.no_pneumothorax[row]),
+            under_pneumothorax_limit=bool(output.under_pneumothorax_limit[row]),
             has_limits=bool(output.has_limits[row]),
         )
 

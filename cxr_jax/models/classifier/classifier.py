@@ -33,7 +33,7 @@ class ClassifierOutput(NamedTuple):
     acute_probability: Float[Array | np.ndarray, " batch"]  # that there is any acute finding
     # Whether the study lies under both clearing limits. It is cleared if nothing acute is flagged.
     clearable: Bool[Array | np.ndarray, " batch"]
-    no_pneumothorax: Bool[Array | np.ndarray, " batch"]  # under that finding's own limit
+    under_pneumothorax_limit: Bool[Array | np.ndarray, " batch"]
     has_limits: Bool[Array | np.ndarray, " batch"]  # whether any study with these views is cleared
 
     def at(self, sensitivity: Float[np.ndarray, " findings"]) -> "ClassifierOutput":
@@ -104,7 +104,7 @@ class Classifier(NamedTuple):
             assessed=own.assessed > 0,
             acute_probability=acute,
             clearable=(acute < limit) & (pneumothorax < pneumothorax_limit),
-            no_pneumothorax=pneumothorax < pneumothorax_limit,
+            under_pneumothorax_limit=pneumothorax < pneumothorax_limit,
             has_limits=(limit > 0) & (pneumothorax_limit > 0),
         ), maps
 

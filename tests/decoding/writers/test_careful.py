@@ -53,7 +53,7 @@ def random_reports(names, count):
             chances,
             [name for name, level in zip(names, levels, strict=True) if level == 0.5],
             has_limits=stage > 0,
-            no_pneumothorax=stage > 1,
+            under_pneumothorax_limit=stage > 1,
             clearable=stage > 2,
         )
 
@@ -83,10 +83,10 @@ def test_every_report_commits_and_denies_only_what_a_limit_backs(names):
         assert sum(map(bool, map(HEDGE.search, sentences(report.section("both"))))) <= 2
         assert "pneumothorax" in report.text.lower() and readable(report.text) == report.text
         assert (report.acute == "yes") == any(map(is_acute, report.findings))
-        assert len(report.indeterminate) <= 2 and all(map(is_acute, report.indeterminate))
+        assert len(report.indeterminate) <= 3 and all(map(is_acute, report.indeterminate))
         denied = {m.finding for m in mentions(report.text, names) if m.status is Status.ABSENT}
         if report.acute != "no":
-            assert denied <= {"pneumothorax", "Pneumothorax"} - {*report.indeterminate}
+            assert not denied, report.text
             assert NO_FINDING not in report.findings and "No acute" not in report.text
 
 
@@ -143,8 +143,8 @@ def test_what_was_found_leads_by_urgency():
     chances = {"aorta": STATED, "effusion": STATED, "opacity": SUSPECTED, "atelectasis": SUSPECTED}
     report = write(NORMAL | chances, clearable=True)
     assert report.acute == "yes" and report.sections == {
-        "findings": "There is a pleural effusion. There may be airspace opacity and atelectasis. "
-        "The aorta is tortuous or calcified. No pneumothorax.",
+        "findings": "There is a pleural effusion. There may be airspace opacity and atelectasis; "
+        "no definite pneumothorax, but it is not ruled out. The aorta is tortuous or calcified.",
         "impression": "Pleural effusion. Possible airspace opacity and atelectasis. "
         "Aortic tortuosity or calcification.",
     }
@@ -158,18 +158,23 @@ def test_what_was_found_leads_by_urgency():
         (
             {"opacity": 0.15, "mass": 0.06, "atelectasis": 0.1},
             {},
-            ("opacity", "atelectasis"),
+            ("pneumothorax", "opacity", "atelectasis"),
             "for airspace opacity and atelectasis",
         ),
-        ({"mass": 0.03}, {}, ("mass",), "for mass"),
+        ({"mass": 0.03}, {}, ("pneumothorax", "mass"), "for mass"),
         (
             {"opacity": 0.15, "mass": 0.1},
-            {"no_pneumothorax": False},
+            {"under_pneumothorax_limit": False},
             ("pneumothorax", "opacity"),
             "for pneumothorax and",
         ),
-        ({}, {"no_pneumothorax": False}, ("pneumothorax",), "for pneumothorax"),
-        ({}, {"no_pneumothorax": False, "has_limits": False}, ("pneumothorax",), "not calibrated"),
+        ({}, {"under_pneumothorax_limit": False}, ("pneumothorax",), "for pneumothorax"),
+        (
+            {},
+            {"under_pneumothorax_limit": False, "has_limits": False},
+            ("pneumothorax",),
+            "not calibrated",
+        ),
         ({}, {"not_assessed": ["pneumothorax"], "has_limits": False}, (), "was not assessed"),
     ],
 )
@@ -179,6 +184,14 @@ def test_an_uncertain_study_says_what_keeps_it_from_being_cleared(
     report = write(NORMAL | chances, **changes)
     assert (report.acute, report.findings, report.indeterminate) == ("uncertain", (), left_open)
     assert cause in report.section("impression")
+
+
+def test_an_uncertain_study_leads_with_what_was_found():
+    report = write(NORMAL | {"cardiomegaly": STATED, "opacity": 0.15, "atelectasis": 0.1})
+    assert report.section("findings") == (
+        "The heart is enlarged. "
+        "No definite pneumothorax, airspace opacity or atelectasis, but none is ruled out."
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,7 +206,7 @@ def test_an_uncertain_study_says_what_keeps_it_from_being_cleared(
     ],
 )
 def test_a_pneumothorax_is_always_spoken_of(probability, threshold, under_limit, sentence):
-    limits = {"no_pneumothorax": under_limit, "clearable": under_limit}
+    limits = {"under_pneumothorax_limit": under_limit, "clearable": under_limit}
     report = write({"pneumothorax": probability}, thresholds={"pneumothorax": threshold}, **limits)
     assert report.section("findings") == sentence
 
@@ -207,7 +220,7 @@ def test_a_model_without_pneumothorax_says_so_in_one_short_line_and_clears_nothi
 def test_a_likely_finding_is_not_cleared_by_a_raised_threshold():
     thresholds = dict.fromkeys(NORMAL, 0.99)
     report = write(NORMAL | {"effusion": STATED}, thresholds=thresholds, clearable=True)
-    assert (report.acute, report.indeterminate) == ("uncertain", ("effusion",))
+    assert (report.acute, report.indeterminate) == ("uncertain", ("pneumothorax", "effusion"))
 
 
 def test_of_two_opposites_the_one_further_above_its_threshold_stays():

@@ -52,14 +52,13 @@ def test_a_users_own_finding_is_judged_by_its_name():
     assert unsupported("There is a goitre. No goitre.", careful) == ("No goitre.",)
 
 
-def test_only_its_limit_lets_a_pneumothorax_be_denied_and_a_cleared_study_may_deny_more():
+def test_only_a_cleared_study_may_deny_a_pneumothorax_or_a_borderline_finding():
     chances, text = {"pneumothorax": 0.01, "edema": 0.1}, "No pneumothorax. No edema."
 
     def marks(**limits):
         return unsupported(text, careful_report(study_scores(chances, **limits)))
 
-    assert marks(no_pneumothorax=False) == ("No pneumothorax.", "No edema.")
-    assert (marks(), marks(clearable=True)) == (("No edema.",), ())
+    assert (marks(), marks(clearable=True)) == (("No pneumothorax.", "No edema."), ())
 
 
 def test_only_the_sentence_itself_is_marked_in_the_readable_text():

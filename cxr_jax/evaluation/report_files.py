@@ -116,22 +116,20 @@ def read_reports(
         others = {fold(each): each for each in unused(grid.headings, {"": report})}
         if fold(heading) == "caption" and "imageid" in others:
             others.pop("id", None)  # in COCO's files, it numbers the captions
-        own_id = next((x for x in (fold(id_column or ""), *IDS) if x in others), None)
+        ids = locate(
+            grid.headings, {"id": [x for x in (fold(id_column or ""), *IDS) if x in others]}
+        )
+        own_id = fold(grid.headings[ids["id"]]) if ids else None
         texts = locate(grid.headings, _SECTIONS) if fold(heading) in _PLAIN and not column else {}
         # Beside `report` alone, `findings` is a list of labels, as `predict` writes it.
         texts = (texts if texts.get("impression", report) != report else {}) | {"report": report}
         places = texts | {f":{fold(each)}": at for at, each in enumerate(grid.headings)}
-        flat = (
-            (
-                n,
-                [
-                    _text(x, role, column) if at in texts.values() else _cell(x)
-                    for at, x in enumerate(row)
-                ],
-            )
-            for n, row in grid.rows
-        )
-        table = dataclasses.replace(grid, rows=flat)
+
+        def flat(cells: list[Any]) -> list[Any]:
+            own = texts.values()
+            return [_text(x, role, column) if at in own else _cell(x) for at, x in enumerate(cells)]
+
+        table = dataclasses.replace(grid, rows=((n, flat(cells)) for n, cells in grid.rows))
         rows = list(user_rows(name, table, places, ["report"], [f":{own_id}"], not own_id))
         while grid.unit != "record" and rows and not any(rows[-1][1].values()):
             rows.pop()
@@ -218,7 +216,7 @@ def _other_prose(file: Reports) -> list[str]:
 
 def _listed(texts: Any) -> tuple[Grid, int]:
     """Returns a list of texts, or {id: text}, as the table that the same would be in JSON."""
-    if not isinstance(texts, Iterable):
+    if not isinstance(texts, Iterable) or isinstance(texts, set | frozenset):  # a set has no order
         raise InputError("they must be a list of texts, {id: text} or a file's path.")
     rows = list(map(list, texts.items())) if isinstance(texts, Mapping) else [[x] for x in texts]
     for number, (*_, text) in enumerate(rows, 1):
@@ -311,8 +309,8 @@ def _record(row: Row, others: Iterable[str], role: Role, id_: object) -> Record:
         text = unicodedata.normalize("NFC", row[name]).replace("\xa0", " ")
         if (role, text.lower()) != ("prediction", "none"):  # a model may well write "none"
             text = or_blank(text)
-        if role == "prediction":
-            text = re.sub(r"(?s)\A(?:.*\bUSER:.*)?ASSISTANT:", "", text)  # an echoed prompt
+        if role == "prediction":  # it may echo its prompt
+            text = re.sub(r"(?s)\A(?:.*\bUSER:.*)?(?<!PHYSICIAN )ASSISTANT:", "", text)
         texts[name] = text if role == "reference" else without_thoughts(text, f"{role} {id_}")
     is_absent = bool(row["report"]) and not (texts["report"] or or_blank(row["report"]))
     texts = {name: plain_text(without_frame(text)) for name, text in texts.items()}

@@ -22,10 +22,12 @@ _PAPER_WEIGHTS = _EVEN_WEIGHTS.round(2)  # the paper's BLEU-3 takes .33 for a th
 
 
 def windows(tokens: Tokens, order: int) -> Iterator[Ngram]:
+    """Yields each run of so many tokens."""
     return zip(*[tokens[start:] for start in range(order)], strict=False)
 
 
 def ngrams(tokens: Tokens) -> Counter[Ngram]:
+    """Counts a text's n-grams of every order."""
     return Counter(itertools.chain(*[windows(tokens, order + 1) for order in range(ORDERS)]))
 
 
@@ -67,6 +69,7 @@ def bleu(counts: Float[np.ndarray, "... 10"], nltk: bool = False) -> Float[np.nd
 
 
 def rouge_l(candidate: Tokens, references: Sequence[Tokens]) -> float:
+    """Returns ROUGE-L, from the best precision and the best recall over the references."""
     common = [_common_subsequence(reference, candidate) for reference in references]
     if not any(common):
         return 0.0

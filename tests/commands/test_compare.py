@@ -351,6 +351,9 @@ def test_a_sweep_is_ranked_on_validation_and_shows_no_test_score(make_run, table
     assert not {"beats_blind", "finding_f1"} & rows["control: fixed report"].keys()
     rows = table(*runs[:2], "--on=val", "--columns=finding_f1")
     assert list(rows)[:2] == ["lstm model.width=8", "lstm model.width=16"]
+    edit(runs[2] / "config.json", lambda x: x["config"].update(decode={"samples": 8}))
+    with pytest.raises(SystemExit, match="its likeliest texts"):
+        table(*runs, "--on=val")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")

@@ -160,6 +160,7 @@ def test_python_gives_what_the_command_prints(score):
         ([], [], {}, "holds no predictions"),
         ([3], ["a"], {}, "predictions: report 1 must be text"),
         (None, ["a"], {}, "must be a list of texts"),
+        ({"a", "b"}, ["a", "b"], {}, "must be a list of texts"),
         ("No effusion.", ["a"], {}, "No effusion"),
         (["a"], ["a"], {"section": "all"}, "one of findings"),
         (["a"], ["a"], {"split_file": "nowhere.json"}, "nowhere.json"),
@@ -172,7 +173,7 @@ def test_python_raises_and_never_exits(predictions, references, options, message
 
 def test_a_signature_is_not_taken_for_a_chat():
     report = "FINDINGS: Large right pneumothorax. PHYSICIAN ASSISTANT: Jane Roe"
-    result = cxr_jax.score([report], ["USER: jr. " + report], findings="pneumothorax")
+    result = cxr_jax.score(*[["USER: jr. " + report]] * 2, findings="pneumothorax")
     assert result["finding_f1"] == result["rouge_l"] == 1
 
 

@@ -214,6 +214,11 @@ def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Co
     for file in filter(Path.is_file, paths):
         raise InputError(f"{file}: --on=val ranks runs. Score a file with `score --on=val`.")
     runs, names = read_runs(paths, "val")
+    for run in (x for x in runs if "val" not in x.metrics and x.settings.get("decode.samples")):
+        fault = f"{run.folder}: its validation scores are of its likeliest texts, and not its own."
+        if any("val" in other.metrics for other in runs):
+            raise InputError(f"{fault} Run `evaluate`, so that they compare with the other runs'.")
+        warn(f"{fault} `evaluate` renews them.")
     styles = group(runs, names)
     labelers = sorted({_labeler(run) for _, repeats in styles.values() for run in repeats})
     is_alike = len(labelers) == 1 and all(
@@ -253,9 +258,9 @@ def rank_on_validation(paths: Sequence[Path], columns: Sequence[str] = ()) -> Co
 def _validation_scores(run: Run, style: str) -> Mapping[str, Any]:
     if "val" in run.metrics:
         return (run.metrics if style == MAIN else run.metrics[style]).get("val", {})
-    # Formats 1 and 2 scored only each epoch's likeliest reports, which are not a consensus.
+    # Formats 1 and 2 scored only each epoch's likeliest reports.
     best = [x for x in read_history(run.home) if x.get("epoch") == run.metrics.get("best_epoch")]
-    if run.folder != run.home or run.settings.get("decode.samples") or not best:
+    if run.folder != run.home or not best:
         raise InputError(f"{run.folder}: it has no validation scores. Run `evaluate` to add them.")
     found = {k.removeprefix("val_"): x for k, x in best[0].items() if k.startswith("val_")}
     return found if style == MAIN else {}

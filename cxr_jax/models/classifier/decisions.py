@@ -92,7 +92,8 @@ def support(labels: Values) -> int:
 def is_accurate(auc: float, cases: int) -> bool:
     """Whether an AUC on so many cases is high enough for the finding to be assessed."""
     doubt = 1.645 * (auc * (1 - auc) / max(cases, 1)) ** 0.5  # an upper bound on its error's
-    return auc - doubt * (cases < MIN_SUPPORT) >= MIN_AUC and cases >= FEWEST_CASES
+    # The third decimal is noise, and is not shown.
+    return round(auc - doubt * (cases < MIN_SUPPORT), 2) >= MIN_AUC and cases >= FEWEST_CASES
 
 
 def pooled_auc(old: float, old_cases: int, new: float, new_cases: int) -> float:

@@ -29,10 +29,9 @@ from cxr_jax.cli import reporting_errors, split_overrides
 from cxr_jax.config import load_config, override
 from cxr_jax.experiment import Setup
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.training.context import with_context
-from cxr_jax.training.corpus import load_corpus, with_reports
+from cxr_jax.training.corpus import load_corpus, with_context, with_reports
 from cxr_jax.training.decoder import make_trainer
-from cxr_jax.training.initialize import initial_variables
+from cxr_jax.training.job import initial_variables
 from cxr_jax.training.planning import plan_experiment
 from cxr_jax.training.step import no_totals
 from tools import top_ops

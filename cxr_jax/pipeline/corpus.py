@@ -1,8 +1,9 @@
-"""A dataset made ready for training: split, and with its features cached."""
+"""Makes the parts of a dataset from its studies, less those with no usable image."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from cxr_jax.base.console import say, warn
@@ -10,8 +11,44 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.data.splits import Parts
 from cxr_jax.data.study import Study
 from cxr_jax.data.tables.rows import listing
-from cxr_jax.pipeline.image_keys import ImageKeys
 from cxr_jax.pipeline.part import Part, Reader
+
+
+class ImageKeys(dict[str, list[str]]):
+    """Maps each study's id to the keys of its readable images."""
+
+    def __init__(
+        self,
+        keys: Mapping[str, list[str]] | None = None,
+        unreadable: Iterable[Path] = (),
+        blank: Iterable[str] = (),
+    ) -> None:
+        super().__init__(keys or {})
+        self.unreadable, self.blank = set(unreadable), set(blank)
+
+    def add(self, other: "ImageKeys") -> None:
+        self.update(other)
+        self.unreadable |= other.unreadable
+        self.blank |= other.blank
+
+    def readable(self, study: Study) -> dict[int, str]:
+        """Returns the key of each readable image, by its place in `study.images`."""
+        places = [i for i, path in enumerate(study.images) if path not in self.unreadable]
+        return dict(zip(places, self[study.id], strict=True))
+
+    def narrow(self, study: Study, keep_blank: bool) -> tuple[Study, list[str]]:
+        """Returns the study with only its usable images, and their keys."""
+        kept = {i: k for i, k in self.readable(study).items() if keep_blank or k not in self.blank}
+        if not len(kept) == len(study.images) == len(study.positions):
+            positions = study.positions or ("",) * len(study.images)
+            study = dataclasses.replace(
+                study,
+                images=tuple(study.images[i] for i in kept),
+                positions=tuple(positions[i] for i in kept),
+                boxes=study.boxes if 0 in kept else {},
+            )
+        return study, list(kept.values())
+
 
 # `prepare.prepare`, with all but its studies bound.
 Prepare = Callable[[Sequence[Study]], tuple[Reader, ImageKeys]]
@@ -20,12 +57,14 @@ Keyed = Sequence[tuple[Study, list[str]]]  # each study with the keys of its ima
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Corpus:
+    """The three parts of a dataset, with their features cached."""
+
     train: Part
     val: Part
     test: Part
 
     def records(self) -> dict[str, list[dict[str, Any]]]:
-        """The split as a run folder keeps it: enough to score again, and to notice other data."""
+        """Returns what split.json holds: enough to score again, and to notice other data."""
         parts = {"train": self.train, "val": self.val, "test": self.test}
         return {
             name: [
@@ -45,7 +84,7 @@ class Corpus:
 def make_corpus(
     splits: Parts, dropped: Counter[str], prepare: Prepare, keep_twins: bool = False
 ) -> Corpus:
-    """`dropped` counts, by reason, the studies that were left out before.
+    """Encodes the parts. `dropped` counts, by reason, the studies that were left out before.
 
     `keep_twins` keeps the repeated and the blank pictures that a stored run began with.
     """
@@ -72,7 +111,7 @@ def make_corpus(
 
 
 def make_part(studies: Sequence[Study], dropped: Counter[str], prepare: Prepare) -> Part:
-    """All of a source, to test on. A study whose images are all blank keeps them."""
+    """Encodes all of a source, to test on. A study whose images are all blank keeps them."""
     read, index = prepare(studies)
     kept = [
         index.narrow(study, keep_blank=index.blank.issuperset(index[study.id]))
@@ -91,7 +130,7 @@ def _part(kept: Keyed, read: Reader, slots: int) -> Part:
 
 
 def _twins(parts: Mapping[str, Keyed]) -> set[str]:
-    """The studies that have, under any name, a picture of a part that is held out from theirs."""
+    """Returns the studies that have a picture of a part that is held out from theirs."""
     held_out: dict[str, str] = {}
     twins = {}
     for name in "test", "val", "train":

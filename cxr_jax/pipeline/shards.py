@@ -1,4 +1,4 @@
-"""The TFDS dataset of the studies' pixels, built shard by shard so that work is never lost."""
+"""Builds the TFDS dataset of the studies' pixels, shard by shard so that no work is lost."""
 
 import concurrent.futures
 import contextlib
@@ -17,7 +17,7 @@ from cxr_jax.base.errors import InputError
 from cxr_jax.base.storage import atomic, cache_dir, file_sha256, fingerprint, read_json, write_json
 from cxr_jax.data.study import Study
 from cxr_jax.data.xray.pixels import PIXELS_VERSION, Pixels, Preparation, is_blank, pixel_key
-from cxr_jax.pipeline.image_keys import ImageKeys
+from cxr_jax.pipeline.corpus import ImageKeys
 from cxr_jax.pipeline.tensorflow import NO_PREFETCH, tf
 
 import tensorflow_datasets as tfds  # isort: skip (after TensorFlow is set up)
@@ -67,22 +67,26 @@ class StudyImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # t
             yield 0, {"study": "", "key": "", "pixels": np.zeros((self.size,) * 2, np.uint8)}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Shard:
+    """The pixels of some studies, with an index of their keys."""
+
     studies: Sequence[Study]
     preparation: Preparation
     folder: Path
 
-    def is_whole(self) -> bool:
-        """An image that failed once may read now: its disk is back, or a codec is installed."""
+    def has_index(self) -> bool:
+        """Says whether the index is there, and still true of the images that could not be read."""
         try:
-            intact = (self.folder / CHECKSUM).read_bytes() == _checksum(self.folder)
-        except FileNotFoundError:
+            index = self.index()
+        except (InputError, KeyError, TypeError):
             return False
-        return intact and all(map(self.problem, self.index().unreadable))
+        # An image that failed once may read now: its disk is back, or a codec is installed.
+        is_true = all(map(self.problem, index.unreadable))
+        return is_true and index.keys() == {study.id for study in self.studies}
 
     def problem(self, path: Path) -> str:
-        """Why an image cannot be read now, or nothing."""
+        """Returns why an image cannot be read now, or nothing."""
         try:
             self.preparation.read(path)
         except InputError as error:
@@ -90,8 +94,10 @@ class Shard:
         return ""
 
     def prepare(self) -> None:
-        if self.is_whole():  # another process may have made it meanwhile
-            return
+        """Writes the shard, unless it is there and whole."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.has_index() and (self.folder / CHECKSUM).read_bytes() == _checksum(self.folder):
+                return
         shutil.rmtree(self.folder, ignore_errors=True)
         with atomic(self.folder) as partial, _quiet():
             builder = StudyImages(partial, self.studies, self.preparation)
@@ -120,7 +126,7 @@ class Shard:
 
 
 def plan_shards(studies: Sequence[Study], preparation: Preparation) -> list[Shard]:
-    """Each shard's folder is named after its files, so that TFDS never reuses stale data."""
+    """Returns the shards, each named after its files so that TFDS never reuses stale data."""
     shards = []
     for first in range(0, len(studies), SHARD_STUDIES):
         part = studies[first : first + SHARD_STUDIES]
@@ -142,7 +148,7 @@ def _stamp(path: Path) -> tuple[str, int, int, int]:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """TFDS would announce every shard, and warn of its own deprecated calls."""
+    """Keeps TFDS from announcing every shard, and from warning of its own deprecated calls."""
     tfds.disable_progress_bar()
     logging.set_verbosity(logging.ERROR)
     with contextlib.redirect_stdout(io.StringIO()):

@@ -1,8 +1,10 @@
 """Caches frozen features or pixels, in a file for each image that every run and split shares."""
 
 import dataclasses
+import itertools
 import math
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,10 +46,26 @@ class FeatureStore:
         return f"{self.folder}/{key[:2]}/{key}.{name}"
 
     def has(self, key: str) -> bool:
-        """Checks an image's files. A damaged entry counts as absent, and so is made again."""
-        if key not in self.checked and all(self._is_whole(key, name) for name in self.shapes):
-            self.checked.add(key)
-        return key in self.checked
+        """Says whether an image's files are there at their full size. It does not read them."""
+        try:
+            sizes = {name: Path(self.path(key, name)).stat().st_size for name in self.shapes}
+        except FileNotFoundError:
+            return False
+        return all(size == self.size(name) + CHECKSUM_BYTES for name, size in sizes.items())
+
+    def check(self, keys: Iterable[str]) -> None:
+        """Checks these images' checksums, each once, and stops the work if one is wrong."""
+        if all(map(self._is_whole, keys)):
+            return
+        # Damage is seldom to one file, and each should not cost a restart.
+        stored = {path.stem for path in self.folder.glob("*/[!.]*")}
+        damaged = [key for key in stored if not self._is_whole(key)]
+        for key, name in itertools.product(damaged, self.shapes):
+            Path(self.path(key, name)).unlink(missing_ok=True)
+        raise InputError(
+            f"{self.folder}: had damaged entries ({len(damaged):,}), which are now deleted. "
+            "Repeat the command: it makes them again, and resumes."
+        )
 
     def write(self, key: str, features: Activations) -> None:
         for name, feature in features.items():
@@ -56,12 +74,12 @@ class FeatureStore:
                 partial.write_bytes(numbers + _checksum(numbers))
         self.checked.add(key)
 
-    def _is_whole(self, key: str, name: str) -> bool:
-        try:
-            data, size = Path(self.path(key, name)).read_bytes(), self.size(name)
-        except FileNotFoundError:
-            return False
-        return data[size:] == _checksum(data[:size])
+    def _is_whole(self, key: str) -> bool:
+        if key not in self.checked and self.has(key):
+            files = (Path(self.path(key, name)).read_bytes() for name in self.shapes)
+            if all(x[-CHECKSUM_BYTES:] == _checksum(x[:-CHECKSUM_BYTES]) for x in files):
+                self.checked.add(key)
+        return key in self.checked
 
 
 def _checksum(numbers: bytes) -> bytes:

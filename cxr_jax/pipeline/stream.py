@@ -29,4 +29,8 @@ def read_features(
         return files.batch(math.prod(shape)).map(decode, PREFETCHED_BATCHES)
 
     parts = tuple({name: read(store, name) for name in store.shapes} for store in stores)
-    return tf.data.Dataset.zip(parts).with_options(NO_PREFETCH).as_numpy_iterator()
+    batches = tf.data.Dataset.zip(parts).with_options(NO_PREFETCH).as_numpy_iterator()
+    for start in range(0, len(keys), count := math.prod(shape)):
+        for store in stores:  # here, so that starting a run need not read the whole cache
+            store.check(keys[start : start + count])
+        yield next(batches)

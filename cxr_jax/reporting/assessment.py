@@ -24,8 +24,7 @@ from cxr_jax.reporting.details import Case, Details, choose_cases, choose_pictur
 from cxr_jax.reporting.pages import decisions, evidence_record
 from cxr_jax.reporting.results import TEST, Assessment, style_keys
 from cxr_jax.system import System
-from cxr_jax.training.context import with_context
-from cxr_jax.training.corpus import with_reports
+from cxr_jax.training.corpus import with_context, with_reports
 from cxr_jax.training.extra import Extra
 
 VALIDATION_STUDIES = 1000

@@ -22,7 +22,7 @@ from cxr_jax.reporting.run_page import render_run_page
 from cxr_jax.reporting.summary import format_summary
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.scores import RESULTS, set_aside
-from cxr_jax.training.tensorboard import write_scalars
+from cxr_jax.training.history import write_scalars
 
 # These entries of the metrics need the model or the data, and stay as they are without them.
 _MEASURED = (

@@ -115,11 +115,6 @@ class Feed:
     def __len__(self) -> int:
         return math.ceil(len(self.examples) / self.batch_size)
 
-    def lengths(self) -> list[int]:
-        """Returns the lengths that a pass's batches have."""
-        plan = plan_batches(self.examples.buckets, self.batch_size, np.random.default_rng(0))
-        return sorted(set(map(self._length, plan)))
-
     def __call__(self, rng: np.random.Generator, start: int = 0, length: int = 0) -> Iterator[Any]:
         """Yields this host's rows of each batch from `start` on, at one `length` if given."""
         examples, size = self.examples, self.batch_size

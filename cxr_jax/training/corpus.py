@@ -1,4 +1,4 @@
-"""Reads, splits and encodes the data that a config names."""
+"""Reads, splits and encodes the data that a config names, and gives studies their context."""
 
 import dataclasses
 from collections import Counter
@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import warn
+from cxr_jax.base.console import say, warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.config import extra_sources
+from cxr_jax.data.context import prior_rows, warn_of_unknown_order
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.splits import Parts, by_stored_id, split_fold, split_studies
 from cxr_jax.data.study import Study
-from cxr_jax.experiment import Setup, pick
+from cxr_jax.encoders.images import Images
+from cxr_jax.experiment import Experiment, Setup, pick
 from cxr_jax.pipeline.corpus import Corpus, Prepare, make_corpus
-from cxr_jax.pipeline.part import Part
+from cxr_jax.pipeline.part import Background, Part
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
 from cxr_jax.training.rad_dino import warn_if_seen
@@ -86,6 +88,40 @@ def with_reports(part: Part) -> Part:
 
 def labelled_findings(studies: Sequence[Study]) -> set[str]:
     return {name for study in studies for name in study.labels or ()}
+
+
+def with_context(experiment: Experiment, part: Part) -> Part:
+    """Adds what `data.context` asks for. No prior study comes from another side of the split."""
+    if not experiment.context:
+        return part
+    rows = prior_rows(part.studies) if "prior" in experiment.context else []
+    pairs = [(s.id, row) for s, row in zip(part.studies, rows, strict=False) if row is not None]
+    reports = {id_: part.studies[row].report for id_, row in pairs}
+
+    def attach(images: Images, studies: Sequence[Study], priors: Images | None) -> Images:
+        earlier = [reports.get(study.id, "") for study in studies]
+        return experiment.with_context(images, [s.indication for s in studies], earlier, priors)
+
+    keys = {id_: part.keys[row] for id_, row in pairs}
+    return dataclasses.replace(part, background=Background(keys, attach))
+
+
+def check_context(setup: Setup, train: Sequence[Study]) -> None:
+    """Refuses a kind of context that no training study has, since it could not be learnt."""
+    for kind in setup.context:
+        if kind == "prior":
+            warn_of_unknown_order(train)
+            count = sum(row is not None for row in prior_rows(train))
+        else:
+            count = sum(bool(study.indication) for study in train)
+        if not count:
+            need = "a patient with two reported studies, and their dates or order"
+            raise InputError(
+                f"{setup.config.data.source or setup.dataset.name}: no training study has "
+                + (f"a prior, which takes {need}" if kind == "prior" else "an indication")
+                + " (data.context)"
+            )
+        say(f"Training studies that have their {kind}: {count:,} of {len(train):,}")
 
 
 def _as_first_read(setup: Setup, run: RunFolder) -> Corpus:

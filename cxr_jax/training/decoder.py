@@ -14,8 +14,7 @@ from cxr_jax.pipeline.part import Part
 from cxr_jax.store.privacy import reports_to_learn
 from cxr_jax.training.augment import training_stream
 from cxr_jax.training.batches import Feed, Stream, Texts
-from cxr_jax.training.context import with_context
-from cxr_jax.training.corpus import with_reports
+from cxr_jax.training.corpus import with_context, with_reports
 from cxr_jax.training.job import Job
 from cxr_jax.training.loop import Trainer, mean_losses
 from cxr_jax.training.rewards import Reward, parse_rewards
@@ -78,7 +77,6 @@ def make_trainer(
         train_batches=train_feed,
         validate=validate,
         critic=_critic(experiment, train, texts.study) if settings.self_critical_epochs else None,
-        lengths=train_feed.lengths(),
     )
 
 

@@ -8,8 +8,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import jax
@@ -18,15 +17,13 @@ from jaxtyping import PyTree
 
 from cxr_jax.base import devices
 from cxr_jax.base.console import progress, say
-from cxr_jax.base.cores import cores
 from cxr_jax.base.errors import InputError
 from cxr_jax.models.backbone import Variables
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.training.checkpoints import Checkpoints, Position
-from cxr_jax.training.history import best_epoch, epoch_line
+from cxr_jax.training.history import Board, best_epoch, epoch_line
 from cxr_jax.training.self_critical import Critic
 from cxr_jax.training.step import State, Stepper, Totals, averages, no_totals
-from cxr_jax.training.tensorboard import Board
 
 LOG_EVERY = 50  # steps between looks at the loss, each of which waits for the devices
 AGREE_EVERY = 10  # steps after which several hosts ask each other whether to stop
@@ -45,7 +42,6 @@ class Trainer:
     train_batches: Callable[[np.random.Generator, int], Iterator[PyTree]]
     validate: Callable[[Variables], Mapping[str, float]]
     critic: Critic | None = None
-    lengths: Sequence[int] = ()  # of the training texts, to compile for before the first epoch
 
     def fit(self, variables: Variables, folder: RunFolder, profile: bool = False) -> Variables:
         """Trains to the end, from the folder's checkpoint if it has one. Returns the best model."""
@@ -60,8 +56,6 @@ class Trainer:
         elif history:
             say(f"Resuming after epoch {len(history)} of {total}")
         state = devices.all_devices().replicate(state)
-        if len(history) < settings.epochs and self.lengths:
-            self.compile(state)
 
         with contextlib.closing(Board(folder.path / "tensorboard", devices.is_writer())) as board:
             for epoch in range(len(history) + 1, total + 1):
@@ -131,7 +125,8 @@ class Trainer:
         self, state: State, epoch: int, start: int = 0, totals: Totals | None = None
     ) -> Iterator[tuple[State, Totals]]:
         """Yields the state and the totals after each step of an epoch, from step `start` on."""
-        everywhere, key = devices.all_devices(), self._key()
+        everywhere = devices.all_devices()
+        key = everywhere.replicate(np.asarray(jax.random.PRNGKey(self.seed)))
         critic = self.critic if epoch > self.stepper.settings.epochs else None
         batches = self.train_batches(np.random.default_rng([self.seed, epoch]), start)
         feed = batches if critic else _prefetch(batches)
@@ -153,20 +148,6 @@ class Trainer:
         """Returns the state after an epoch, or after its first steps. It saves nothing."""
         return collections.deque(itertools.islice(self.steps(state, epoch), steps), 1).pop()
 
-    def compile(self, state: State) -> None:
-        """Compiles the step for all lengths at once, which the first epoch would do one by one."""
-        everywhere, key = devices.all_devices(), self._key()
-        batch = next(self.train_batches(np.random.default_rng(0), 0))
-        totals = everywhere.replicate(self.stepper.zeros(state.variables, batch))
-        with ThreadPoolExecutor(cores()) as pool:
-            programs = []
-            for length in progress(self.lengths, "Tracing", unit="length", leave=False, delay=2):
-                tokens = np.zeros((len(batch.tokens), length), batch.tokens.dtype)
-                sized = everywhere.shard(dataclasses.replace(batch, tokens=tokens))
-                programs.append(pool.submit(self.stepper.lower(state, totals, sized, key).compile))
-            for program in progress(programs, "Compiling", unit="length", leave=False, delay=2):
-                program.result()
-
     def write_trace(self, state: State, folder: Path) -> None:
         """Writes an XLA trace of some steps. They work on a copy, so the run ends as any other."""
 
@@ -180,9 +161,6 @@ class Trainer:
         with jax.profiler.trace(folder, profiler_options=options):
             steps()
         say(f"Trace written. Open it with: xprof {folder}")
-
-    def _key(self) -> jax.Array:
-        return devices.all_devices().replicate(np.asarray(jax.random.PRNGKey(self.seed)))
 
 
 def mean_losses(

@@ -16,8 +16,7 @@ from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.store.privacy import reports_to_learn, shared_words
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
 from cxr_jax.training.augment import get_recipe
-from cxr_jax.training.context import check_context
-from cxr_jax.training.corpus import labelled_findings, with_reports
+from cxr_jax.training.corpus import check_context, labelled_findings, with_reports
 from cxr_jax.training.extra import Extra
 from cxr_jax.training.rewards import parse_rewards
 

@@ -16,7 +16,6 @@ from cxr_jax.encoders.images import Images
 from cxr_jax.models.backbone import TAIL, Backbone, Variables
 from cxr_jax.models.captioner import Captioner
 from cxr_jax.text.vocabulary import BOS, PAD
-from cxr_jax.training.optimizer import Schedules, freeze, make_optimizer
 
 # Sums over some steps. The loss and what is correct are summed over `count` words or labels, and
 # a decoder's further losses, as `loss_NAME`, over `rows` texts.
@@ -92,8 +91,9 @@ class Stepper:
         self.model, self.settings, self.mean_length = model, settings, mean_length
         self.steps_per_epoch, self.frozen = steps_per_epoch, frozen or {}
         self.sums: list[str] = []
-        self.schedules = _schedules(settings, steps_per_epoch)
-        self.optimizer = make_optimizer(self.schedules, settings.clip_norm, settings.weight_decay)
+        self.rate = functools.partial(_rate, settings, steps_per_epoch)
+        adamw = optax.adamw(self.rate, weight_decay=settings.weight_decay, mask=_is_matrix)
+        self.optimizer = optax.chain(optax.clip_by_global_norm(settings.clip_norm), adamw)
         train = jax.jit(without_tf32(self.train_step), donate_argnums=(0, 1))
         measure = jax.jit(without_tf32(self.measure_step), donate_argnums=1)
         self.train = paced(lambda *arguments: train(*arguments, self.frozen))
@@ -121,21 +121,25 @@ class Stepper:
     ) -> tuple[State, Totals]:
         dropout_key, view_key = jax.random.split(jax.random.fold_in(key, state.step))
         model, batch = self.for_training(batch, view_key)
+        scale = self.settings.encoder_rate_scale
 
         def loss(params: PyTree, batch: PyTree, key: PRNGKeyArray) -> tuple[Array, Totals]:
-            variables = {"params": freeze(params, self.schedules), "constants": state.constants}
+            if not scale:  # frozen blocks then cost no gradient, and add none to its norm
+                params = _map_encoder(jax.lax.stop_gradient, params)
+            variables = {"params": params, "constants": state.constants}
             return self.loss(model, variables | frozen, batch, key)
 
         gradient = functools.partial(jax.grad(loss, has_aux=True), state.params)
         gradients, sums = _in_parts(gradient, batch, dropout_key, self.settings.accumulate)
         with jax.named_scope("optimizer"):
             updates, moments = self.optimizer.update(gradients, state.moments, state.params)
+            updates = _map_encoder(lambda x: scale * x, updates)
             params, average = optax.apply_updates(state.params, updates), state.average
             if average is not None:  # it forgets faster at first, or the random start would linger
                 rate = jnp.maximum(1 - self.settings.average_decay, 9 / (10 + state.step))
                 average = optax.incremental_update(params, average, rate)
         sums |= {"grad_norm": optax.tree.norm(gradients), "steps": 1}
-        sums["learning_rate"] = _rate(self.settings, self.steps_per_epoch, state.step)
+        sums["learning_rate"] = self.rate(state.step)
         return State(state.step + 1, params, moments, average, state.constants), _add(totals, sums)
 
     def measure_step(
@@ -216,13 +220,13 @@ def _rate(settings: Training, steps_per_epoch: int, step: Array) -> Array:
     return settings.learning_rate * warmup * scale
 
 
-def _schedules(settings: Training, steps_per_epoch: int) -> Schedules:
-    rate = functools.partial(_rate, settings, steps_per_epoch)
+def _map_encoder(function: Callable[[Array], Array], params: PyTree) -> PyTree:
+    """Applies a function to the parameters of the encoder's tuned blocks alone."""
+    return params | {k: jax.tree.map(function, x) for k, x in params.items() if k.startswith(TAIL)}
 
-    def encoder_rate(step: Array) -> Array:
-        return settings.encoder_rate_scale * rate(step)
 
-    return {f"{TAIL}.*": encoder_rate if settings.encoder_rate_scale else None, ".*": rate}
+def _is_matrix(params: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x.ndim > 1, params)
 
 
 def _hide(images: Images, settings: Training, key: PRNGKeyArray) -> Images:

@@ -1,6 +1,8 @@
 """From studies to parts, on synthetic phantoms."""
 
+import os
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +14,6 @@ from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import Preparation, pixel_key
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.pipeline.corpus import make_corpus, make_part
-from cxr_jax.pipeline.leftovers import writing
 from cxr_jax.pipeline.prepare import prepare
 
 PREPARATION = Preparation(64)
@@ -78,18 +79,38 @@ def test_an_image_that_failed_once_is_read_again(splits, monkeypatch, capsys):
     assert "left out" not in capsys.readouterr().err
 
 
-def test_leftovers_are_cleared_once_their_owner_is_gone(tmp_path, monkeypatch):
+def test_leftovers_are_cleared_unless_they_may_have_a_writer(splits, tmp_path, monkeypatch):
     monkeypatch.setenv("CXR_JAX_CACHE", str(tmp_path))
-    leftovers = [tmp_path / "prepared/.partial-1/file", tmp_path / "features/a/ab/.partial-2.grid"]
-    kept = tmp_path / "features/a/ab/ab12.grid"
-    with writing():
-        (mark,) = (tmp_path / "writers").iterdir()
-        for path in *leftovers, kept:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-        with writing():
-            assert all(path.exists() for path in leftovers)
-    mark.touch()  # a killed process leaves its mark, but not its lock
-    with writing():
-        assert not list(tmp_path.rglob(".partial-*")) and kept.exists()
-    assert not list((tmp_path / "writers").iterdir())
+    old = [tmp_path / "prepared/.partial-1", tmp_path / "features/a/ab/.partial-2.grid"]
+    kept = [tmp_path / "features/a/ab/ab12.grid", tmp_path / "features/a/ab/.partial-3.grid"]
+    for path in old[0] / "file", old[1], *kept:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    for path in *old, kept[0]:
+        os.utime(path, (0, 0))
+    prepared(splits["val"])
+    assert [path.exists() for path in old + kept] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("damage", ["cut short", "zeroed", "zeroed, in the shard too", "the index"])
+def test_a_start_reads_no_cached_image_and_damage_is_mended(splits, damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXR_JAX_CACHE", str(tmp_path))
+
+    def features():
+        read, keys = prepared(splits["val"] + splits["test"])
+        return next(read([key for [key] in keys.values()], (2, 1)))[0]["grid"]
+
+    whole = features()
+    with (
+        mock.patch("cxr_jax.pipeline.store._checksum", None),
+        mock.patch("cxr_jax.pipeline.shards._checksum", None),
+    ):
+        prepared(splits["val"] + splits["test"])
+
+    files = [*tmp_path.glob("prepared/*/index.json" if "index" in damage else "features/*/*/*")]
+    for path in files + [*tmp_path.glob("prepared/**/*tfrecord*")] * ("shard" in damage):
+        path.write_bytes(path.read_bytes()[:-2000] + bytes(2000 * ("zeroed" in damage)))
+    if "zeroed" in damage:
+        with pytest.raises(InputError, match=r"damaged entries \(2\).*Repeat the command"):
+            features()
+    assert (features() == whole).all()

@@ -6,9 +6,7 @@ import resource
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from data_kit import read_source
 from PIL import Image
 from run_kit import TINY, contents, history, refusal, reports, save_phantom
 
@@ -16,10 +14,8 @@ import cxr_jax
 from cxr_jax.base.storage import write_text
 from cxr_jax.cli import main
 from cxr_jax.config import load_config, override
-from cxr_jax.data.xray.pixels import Preparation, read_pixels
-from cxr_jax.encoders.encoder import make_encoder
+from cxr_jax.data.xray.pixels import read_pixels
 from cxr_jax.experiment import Setup
-from cxr_jax.pipeline.prepare import prepare
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.training.corpus import load_corpus
 
@@ -41,25 +37,6 @@ def test_a_folder_of_the_users_own_is_left_untouched(name, tmp_path):
 
 def zero_end(path, count=64):
     path.write_bytes(path.read_bytes()[:-count] + bytes(count))
-
-
-@pytest.mark.parametrize(
-    "patterns", [["features/*/*/*"], ["prepared/**/*tfrecord*", "features/*/*/*"]]
-)
-def test_a_damaged_cache_is_rebuilt(patterns, tmp_path, monkeypatch):
-    monkeypatch.setenv("CXR_JAX_CACHE", str(tmp_path))
-    studies = read_source("phantoms", None, phantoms=3).studies
-
-    def features():
-        read, keys = prepare(
-            studies, Preparation(64), make_encoder("small", "", image_size=64), np.float32
-        )
-        return next(read([key for [key] in keys.values()], (3, 1)))[0]["grid"]
-
-    whole = features()
-    for path in (path for pattern in patterns for path in tmp_path.glob(pattern)):
-        zero_end(path, 2000)
-    assert (features() == whole).all()
 
 
 def edit(path, change):

@@ -100,20 +100,13 @@ def test_a_nan_loss_stops_the_run_and_leaves_its_checkpoints_whole(tiny_run, tmp
     assert reports(tmp_path) == reports(tiny_run)
 
 
-def test_training_compiles_before_the_first_epoch_and_nothing_does_after_it(tmp_path, monkeypatch):
-    compiled, counts, within, supervise = [], [], [], Trainer.supervise
+def test_nothing_compiles_after_the_first_epoch(tmp_path, monkeypatch):
+    compiled, counts = [], []
 
     def listen(event, duration, **_):
         compiled.extend([event] * event.endswith("backend_compile_duration"))
 
-    def watched_epoch(trainer, *arguments):
-        before, result = len(compiled), supervise(trainer, *arguments)
-        within.append(len(compiled) - before)
-        assert len(trainer.lengths) > 1
-        return result
-
     monkeypatch.setattr(RunFolder, "write_history", lambda *_: counts.append(len(compiled)))
-    monkeypatch.setattr(Trainer, "supervise", watched_epoch)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         # Under `paper` the texts fall into several length buckets.
@@ -121,7 +114,6 @@ def test_training_compiles_before_the_first_epoch_and_nothing_does_after_it(tmp_
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert 0 < counts[0] == counts[-1] and len(counts) > 4
-    assert set(within) == {0}
 
 
 def test_an_interrupted_extraction_resumes(tmp_path, monkeypatch):

@@ -81,7 +81,7 @@ def cache(common):
 @pytest.fixture(scope="session", autouse=True)
 def no_pdf_charts():
     """They take a sixth of a tiny run. The runs in processes of their own still draw them."""
-    with mock.patch("cxr_jax.reporting.results.save_charts"):
+    with mock.patch("cxr_jax.reporting.charts.save_charts"):
         yield
 
 

@@ -17,8 +17,8 @@ from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting.assessment import assess
 from cxr_jax.reporting.external import validate_elsewhere
-from cxr_jax.reporting.result_files import Assessment, stored_assessment
-from cxr_jax.reporting.results import publish
+from cxr_jax.reporting.result_files import publish, stored_assessment
+from cxr_jax.reporting.results import Assessment, score
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import BUILTIN, local_folder
 from cxr_jax.system import System
@@ -109,7 +109,7 @@ def _again(run: RunFolder, overrides: Mapping[str, str], scores: tuple[str, ...]
         else:
             assessment = _assess_again(experiment, run)
         folder = run.path / "evaluations" / name if changes else run.path
-        publish(experiment, run, assessment, folder, scores)
+        publish(score(experiment, run, assessment, scores), folder)
 
 
 def _assess_again(experiment: Experiment, run: RunFolder) -> Assessment:

@@ -17,7 +17,8 @@ from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.experiment import Setup
 from cxr_jax.inference.api import Model, load
 from cxr_jax.reporting.assessment import assess
-from cxr_jax.reporting.results import publish
+from cxr_jax.reporting.result_files import publish
+from cxr_jax.reporting.results import score
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.system import System
 from cxr_jax.training.classifier import ClassifierFit
@@ -96,7 +97,7 @@ def train(
         # Score the model on the test studies, which nothing above has used, and publish.
         assessment = assess(system, corpus, extras)
         if devices.is_writer():
-            publish(experiment, folder, assessment, folder.path, tuple(scores))
+            publish(score(experiment, folder, assessment, scores), folder.path)
         devices.wait_for_hosts("published")
     return Run(folder.path.absolute(), folder.metrics())
 

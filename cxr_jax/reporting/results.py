@@ -138,21 +138,3 @@ def _signature(
         truth=scorer.truth_source,
         labeler=scorer.labeler,
     )
-
-
-def publish(experiment, run, assessment, folder, scores=()):  # type: ignore[no-untyped-def]
-    """Stands in until `train` and `evaluate` call `score` and `result_files.publish`."""
-    from cxr_jax.reporting import result_files
-
-    result_files.publish(score(experiment, run, assessment, scores), folder)
-
-
-def write_results(experiment, run, assessment, scorer, folder, about, grouped):  # type: ignore[no-untyped-def]
-    """Stands in until `external` calls `score` and `result_files.publish`."""
-    from cxr_jax.reporting import result_files
-
-    results = score(experiment, run, assessment, names=scorer.names, about=about)
-    result_files.publish(results, folder)
-
-
-save_charts = None  # until tests/conftest.py patches `charts.save_charts`

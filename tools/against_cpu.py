@@ -1,11 +1,12 @@
 """Measures for `gpu_check.py` how far the default device's results are from the CPU's float32.
 
-Weights and inputs are random, and the decoders have their demo sizes.
+Inputs are random, as are all weights but the built-in model's. Decoders have their demo sizes.
 """
 
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cxr_jax.base import devices
@@ -22,9 +23,14 @@ from cxr_jax.models.classifier.ridge import FOLDS
 from cxr_jax.models.classifier.views import CASES, KINDS, ViewTests
 from cxr_jax.models.classifier.zones import pooling
 from cxr_jax.models.weights import Weights
+from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.hub import BUILTIN, local_folder
+from cxr_jax.store.model_file import read_weights
 from cxr_jax.text.vocabulary import EOS, SPECIALS, Vocabulary
-from cxr_jax.training.batches import Batch
+from cxr_jax.training import augment
+from cxr_jax.training.batches import Batch, Feed, Labelled
 from cxr_jax.training.step import Stepper, Training
+from cxr_jax.training.tuning import HEAD, LabelStepper
 
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}  # of the difference's norm, over the CPU's
 WORDS = Vocabulary([*SPECIALS, *".abcdefghijklmnopqrst"])  # which any tokenizer has too
@@ -145,3 +151,56 @@ def check_classifier() -> dict[str, float]:
     results = jax.jit(devices.without_tf32(classifier_outputs))(*inputs)
     expected = on_cpu(classifier_outputs, *inputs)
     return {"float32": float(np.max(list(map(distance, results, expected))))}
+
+
+def check_builtin() -> dict[str, float]:
+    """Checks the built-in classifier and locator. Their encoder would need a download."""
+    folder = RunFolder(local_folder(BUILTIN))
+    experiment = folder.experiment({"encoder.weights": "random"}, ["encoder.weights"])
+    weights = read_weights(folder.model_file, experiment)
+    shape = weights.classifier.baseline.shape[1], weights.classifier.kernel.shape[2]
+    cells = np.random.default_rng(0).standard_normal((ROWS, 1, *shape), np.float32)
+
+    def outputs(weights: Weights, cells):
+        seen = weights.examine(cells, jnp.ones((ROWS, 1), bool))
+        return seen.output.probability, seen.shares, seen.places
+
+    results = jax.jit(devices.without_tf32(outputs))(weights, cells)
+    return {"float32": float(np.max(list(map(distance, results, on_cpu(outputs, weights, cells)))))}
+
+
+def tuning_gradient(experiment: Experiment, variables, pixels):
+    """Returns the gradient of a step that tunes the encoder on labels, from augmented pixels."""
+    [part], labels = experiment.encoder.parts, np.float32(np.eye(ROWS, len(GROUPS)))
+    varied = jax.vmap(augment.standard)(pixels / 255, jax.random.split(jax.random.key(0), ROWS))
+    varied = jnp.rint(255 * varied.clip(0, 1)).astype(jnp.uint8)
+    features = part.trunk(devices.cast(part.load_params(), experiment.dtype), varied)
+    images = Images(({k: x[:, None] for k, x in features.items()},), np.ones((ROWS, 1), bool))
+    examples = Labelled(labels, 0 * labels)
+    stepper = LabelStepper(experiment, Feed(examples, lambda *_: iter(()), ROWS), {})
+    batch, key = examples.batch(images, np.arange(ROWS), 0), jax.random.key(0)
+
+    def loss(params):
+        return stepper.loss(stepper.model, variables | {"params": params}, batch, key)[0]
+
+    return jax.grad(loss)(variables["params"])
+
+
+def make_tuning_trial(precision: str):
+    """Returns the function and the arguments that give `tuning_gradient` for a small DINOv2."""
+    settings = {"encoder.name": "dinov2", "encoder.finetune_blocks": "1", "precision": precision}
+    experiment, _ = make_trial("grounded", settings | {"encoder.weights": "random"})
+    (cells, channels), size = experiment.cells_shape, experiment.preparation.size
+    variables = jax.device_get(on_cpu(experiment.backbone.fresh_variables, jax.random.key(0)))
+    variables["params"][HEAD] = np.zeros((channels, len(GROUPS)), np.float32)
+    variables["classifier"] = random_classifier(cells, channels).classifier
+    pixels = np.random.default_rng(0).integers(256, size=(ROWS, size, size), dtype=np.uint8)
+    return functools.partial(tuning_gradient, experiment), variables, pixels
+
+
+def check_tuning() -> dict[str, float]:
+    expected, found = on_cpu(*make_tuning_trial("float32")), {}
+    for precision in devices.PRECISIONS:
+        gradient, *inputs = make_tuning_trial(precision)
+        found[precision] = distance(jax.jit(devices.without_tf32(gradient))(*inputs), expected)
+    return found

@@ -2,10 +2,10 @@
 
     python tools/gpu_check.py --output=DIR [--minutes=8] [--checks NAME ...] [--work NAME ...]
 
-It compares the encoders, the classifier and every system with the CPU, races the PyTorch twins,
-and profiles training. What matters most comes first, and each result is written at once, so a run
-that is cut short still tells something. It needs the `cuda13` and `torch` extras, but no
-TensorFlow, data or network. On a CPU the races are shrunk.
+It compares the encoders, the built-in model, training from pixels and every system with the CPU,
+races the PyTorch twins, and profiles training. What matters most comes first, and each result is
+written at once, so a run that is cut short still tells something. It needs the `cuda13` and `torch`
+extras, but no TensorFlow, data or network. On a CPU the races are shrunk.
 """
 
 import argparse
@@ -34,7 +34,16 @@ MAX_PROCESSES = 10  # each takes about 1 GB of the GPU
 MARGIN_SECONDS = 20  # for starting and stopping
 CHECKS_SHARE = 0.4  # of the time. The races get the rest, and what the checks leave
 PROFILED_ROUNDS = 3
-FIRST_CHECKS = ("dinov2", "classifier", "lm", "grounded", "lstm_attention", "vgg16")
+FIRST_CHECKS = (
+    "dinov2",
+    "builtin",
+    "tuning",
+    "classifier",
+    "lm",
+    "grounded",
+    "lstm_attention",
+    "vgg16",
+)
 CUDNN = "dinov2_cudnn"  # with cuDNN's kernel for attention, which the product does not ask for
 WORK = (
     *("dinov2", "train", "lm_train", "lm_decode_16", CUDNN, "encode", "lm_decode_1"),
@@ -49,6 +58,7 @@ def all_checks() -> Jobs:
     in_jax = (name for name, family in families().items() if family.IN_JAX)
     checks = {name: functools.partial(against_cpu.check_encoder, name) for name in in_jax}
     checks |= {name: functools.partial(against_cpu.check_system, name) for name in systems()}
+    checks |= {"builtin": against_cpu.check_builtin, "tuning": against_cpu.check_tuning}
     return dict.fromkeys(FIRST_CHECKS) | checks | {"classifier": against_cpu.check_classifier}
 
 

@@ -83,7 +83,7 @@ def test_the_gpu_check_runs_without_tensorflow(tmp_path, capsys, monkeypatch):
     (tmp_path / "tensorflow.py").write_text("raise ImportError")
     monkeypatch.syspath_prepend(tmp_path)  # which its processes inherit
     work = [name for name in gpu_check.WORK if name not in (gpu_check.CUDNN, "lm_decode_1")]
-    checks = "dinov2", "classifier", "lm"
+    checks = "dinov2", "builtin", "tuning", "classifier", "lm"
     gpu_check.main([f"--output={tmp_path}", "--minutes=20", "--checks", *checks, "--work", *work])
     report = read_json(tmp_path / "check.json")
     for errors in report["errors"].values():

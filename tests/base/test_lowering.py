@@ -92,6 +92,10 @@ def test_the_other_ways_to_train_and_decode(system, settings):
     critic.explore((inputs[0], KEY), batch)
 
 
+def test_labels_tune_the_encoder_from_pixels():
+    lower(*against_cpu.make_tuning_trial("bfloat16"))
+
+
 def test_the_classifier_and_the_locator():
     experiment, batch, variables, _ = prepare("grounded")
     weights = against_cpu.random_classifier(*experiment.cells_shape)._replace(variables=variables)

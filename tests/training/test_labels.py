@@ -16,11 +16,16 @@ from site_kit import write_chestx_ray14, write_site
 
 import cxr_jax
 from cxr_jax.cli import main
+from cxr_jax.config import load_config, override
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.tables.rows import format_csv
+from cxr_jax.experiment import Setup
 from cxr_jax.reporting.compare.comparison import compare_runs
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.seen import publishable
 from cxr_jax.training.classifier import ClassifierFit
+from cxr_jax.training.corpus import load_corpus
+from cxr_jax.training.extra import load_extras
 from tools import check_nih
 
 OWN = "--config.data.findings=effusion,chest_tube"
@@ -111,6 +116,28 @@ def test_a_further_source_adds_findings_and_is_scored_on_its_own_part(joined):
     assert own["studies"] == len(split["test"]) and not set(split["test"]) & set(split["train"])
     assert own["findings"]["pneumothorax"]["auc"] > 0.9 > own["controls"]["shuffled"]["mean_auc"]
     assert "aorta" not in own["findings"]  # which it does not label
+
+
+def test_the_patients_of_a_public_further_source_may_be_exported(joined):
+    own, further = publishable(RunFolder(joined))
+    learnt = json.loads((joined / "extra.json").read_text())["nih"]["train"]
+    assert own.private == further.private == [] and len(further.hashes) == 2 * len(learnt)
+
+
+def test_a_further_source_without_patients_needs_the_flag_that_says_so(other, tmp_path):
+    table = tmp_path / "labels.csv"
+    cells = [[other.parent / row["image"], row["Effusion"]] for row in rows(other)]
+    table.write_text(format_csv(["image", "effusion"], cells))
+
+    def load(**settings):
+        settings |= {"data.extra": table, "data.phantoms": 104}
+        setup, run = Setup(override(load_config("demo:grounded")[0], settings)), RunFolder(tmp_path)
+        return load_extras(setup, load_corpus(setup, run), ["effusion"], run)
+
+    with pytest.raises(cxr_jax.InputError, match="one_study_per_patient"):
+        load()
+    [extra] = load(**{"data.one_study_per_patient": True})
+    assert len(extra.train) + len(extra.test) == 90
 
 
 def test_boxes_give_maps_that_locate(joined, tmp_path):

@@ -1,5 +1,6 @@
 """RAD-DINO's preparation, from the config to the pixels, the previews and the boxes."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -94,3 +95,7 @@ def test_a_dataset_that_the_encoder_has_seen_is_named(capsys, image, seen):
     warn_if_seen(Setup(configured("microsoft/rad-dino")), studies)
     said = capsys.readouterr().err
     assert seen in said if seen else not said
+    warn_if_seen(
+        Setup(configured("microsoft/rad-dino")), [dataclasses.replace(studies[0], split="test")]
+    )
+    assert bool(capsys.readouterr().err) == (seen in ("ChestX-ray14", "CheXpert"))

@@ -21,8 +21,8 @@ from cxr_jax.findings.names import FURTHER, own_name, parse_findings
 from cxr_jax.models.backbone import Variables
 from cxr_jax.models.weights import Weights
 from cxr_jax.pipeline.part import Part
-from cxr_jax.store import privacy
 from cxr_jax.store.folder import RunFolder
+from cxr_jax.store.formats.words import NOTE, private_words
 from cxr_jax.store.hub import local_folder
 from cxr_jax.store.seen import Seen, identities, read_seen, were_seen
 from cxr_jax.text.vocabulary import Vocabulary
@@ -109,8 +109,8 @@ class FirstRun:
 
     def notes(self) -> dict[str, Any]:
         """Returns a note for the new run's header, which keeps private words out of exports."""
-        words = privacy.private_words(self.experiment, self.folder)
-        return {privacy.NOTE: words} if words else {}
+        words = private_words(self.experiment, self.folder)
+        return {NOTE: words} if words else {}
 
     def extend(self, experiment: Experiment, test: Part) -> Experiment:
         """Adds the first run's words and sentences. They keep their ids, and new ones follow."""

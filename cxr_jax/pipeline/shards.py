@@ -105,8 +105,8 @@ class Shard:
                 builder.download_and_prepare(
                     download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                 )
-            except tf.errors.OpError as error:
-                raise InputError(f"{self.folder}: cannot be written ({error.message})") from error
+            except (tf.errors.OpError, RuntimeError) as error:  # TFDS wraps some in the latter
+                raise InputError(f"{self.folder}: cannot be written ({error})") from error
             index = {"keys": builder.keys, "unreadable": builder.unreadable, "blank": builder.blank}
             write_json(partial / "index.json", index)
             (partial / CHECKSUM).write_bytes(_checksum(partial))

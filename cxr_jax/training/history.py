@@ -8,7 +8,7 @@ from typing import Any
 
 History = list[dict[str, Any]]  # a record for each finished epoch
 
-_SHOWN = {
+SHOWN = {
     "loss": "loss",
     "auc": "AUC",
     "bleu_4": "BLEU-4",
@@ -26,7 +26,7 @@ def best_epoch(history: History, select: str) -> int:
 def epoch_line(record: dict[str, Any], epochs: int, per_second: float) -> str:
     """Returns an epoch's line for the terminal. history.jsonl has the rest."""
     losses = (f"{name} {x:.3f}" for name, x in record.items() if name.startswith("loss"))
-    scores = (f"{x} {record[f'val_{k}']:.3f}" for k, x in _SHOWN.items() if f"val_{k}" in record)
+    scores = (f"{x} {record[f'val_{k}']:.3f}" for k, x in SHOWN.items() if f"val_{k}" in record)
     return (
         f"Epoch {record['epoch']} of {epochs} ({record['seconds']:.0f} s, {per_second:,.0f} "
         f"examples/s, rate {record['learning_rate']:.1e}): {', '.join(losses)}; "

@@ -34,6 +34,7 @@ from cxr_jax.training.batches import Feed, LabelBatch, Labelled
 from cxr_jax.training.classifier import is_enlarged, labels_of
 from cxr_jax.training.extra import apart_from
 from cxr_jax.training.fitting import fit_classifier, fit_heads
+from cxr_jax.training.history import SHOWN
 from cxr_jax.training.job import Job
 from cxr_jax.training.loop import Trainer
 from cxr_jax.training.step import Stepper, Totals, Training
@@ -48,7 +49,7 @@ RESAMPLES, DOUBT = 500, 0.01  # a gain is beyond chance if no more than this sha
 
 
 def tune_encoder(job: Job, variables: Variables, profile: bool = False) -> Weights:
-    """Returns the tuned encoder with its classifier, or a first model that tuning did not beat."""
+    """Returns the tuned encoder with its classifier, or the untuned one if that was no worse."""
     experiment, (learnt, held) = job.experiment, hold_out(job)
     if not (untuned := job.saved(UNTUNED)):
         job.save(UNTUNED, untuned := fit_classifier(job, variables, learnt, quiet=True))
@@ -75,7 +76,7 @@ def tune_encoder(job: Job, variables: Variables, profile: bool = False) -> Weigh
     tuned = trainer.fit(start, RunFolder(job.folder.path / FOLDER), profile)
     before, after = logits(start), logits(tuned)
     old, new = held_out.scores(before), held_out.scores(after)
-    changes = (f"{name} from {old[name]:.3f} to {new[name]:.3f}" for name in old)
+    changes = (f"{SHOWN[name]} from {old[name]:.3f} to {new[name]:.3f}" for name in old)
     say(f"On the held-out studies, tuning moved the {' and the '.join(changes)}.")
 
     first = job.first.weights if job.first and job.first.weights.classifier else None
@@ -86,7 +87,8 @@ def tune_encoder(job: Job, variables: Variables, profile: bool = False) -> Weigh
         )
         return fit_classifier(job, variables)
     if new.get("auc", -new["loss"]) < old.get("auc", -old["loss"]):
-        warn("the untuned encoder did better. Train a run with a frozen one, and compare them.")
+        warn("the encoder is left untuned, since tuning made the held-out scores worse.")
+        return fit_classifier(job, variables)
     if first:
         warn("the encoder has changed, so only findings that the held-out studies settle are kept.")
     del tuned["params"][HEAD]

@@ -4,7 +4,7 @@ import struct
 
 from tensorboardX.proto.event_pb2 import Event
 
-from cxr_jax.training.tensorboard import write_scalars
+from cxr_jax.training.history import write_scalars
 
 HISTORY = [{"epoch": i, "loss": 2 / i, "val_cider": 5 - 4 / i} for i in range(1, 11)]
 

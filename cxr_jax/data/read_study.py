@@ -212,7 +212,7 @@ def _remarks(views: Sequence[View], guards: Guards | None) -> Iterator[str]:
     projections = [_projection(view, guards) for view in views]
     if set(projections) == {LATERAL}:
         yield LATERAL_ALONE
-    if projections == [FRONTAL, FRONTAL] and not np.array_equal(*(v.pixels for v in views)):
+    if projections == [FRONTAL, FRONTAL] and not np.array_equal(views[0].pixels, views[1].pixels):
         yield TWO_FRONTALS
     ages = [view.header.age for view in views if view.header.age is not None]
     if ages and min(ages) < ADULT_AGE and not (guards and guards.knows_children):

@@ -71,6 +71,7 @@ class OutputFolder:
         )
         self._columns = self._outputs.columns(predictor.classified)
         settings, earlier, self._written = _read_log(path / LOG)
+        self._stamp: tuple[int, int] | None = None  # of the table, as it was last written
         if earlier:
             for request in progress(requests, "Checking earlier results", delay=2, leave=False):
                 request.hash_files()
@@ -299,7 +300,7 @@ def _read_log(path: Path) -> tuple[str | None, dict[str, Finished], set[str]]:
     """Returns the settings, the studies and the hashes. A log that is cut counts up to the cut."""
     if not path.exists():
         return None, {}, set()
-    settings, studies, written = "", {}, set()
+    settings, studies, written = "", dict[str, Finished](), set[str]()
     with contextlib.suppress(ValueError, TypeError, AttributeError), path.open("rb") as lines:
         for entry in map(json.loads, lines):
             settings = entry.get("settings", settings)

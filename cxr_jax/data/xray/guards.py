@@ -187,7 +187,7 @@ def _part(image: layout.Thumbnail, rng: np.random.Generator) -> layout.Thumbnail
 
     def span(least: float, most: float) -> slice:
         length = round(SIDE * rng.uniform(least, most))
-        start = rng.choice([0, SIDE - length, rng.integers(SIDE - length + 1)])
+        start = rng.choice([0, SIDE - length, int(rng.integers(SIDE - length + 1))])
         return slice(start, start + length)
 
     narrow, wide, kind = (0.25, 0.55), (0.8, 1.0), rng.integers(5)

@@ -79,14 +79,15 @@ def named(source: Source, name: str = "") -> Named:
 
 def _dicom_bytes(name: str, dataset: "Dataset") -> bytes:
     """Writes a copy of a dataset as a file, so that it is read exactly as its file would be."""
+    pydicom = sys.modules["pydicom"]
     try:
         with quiet():
             dataset = copy.deepcopy(dataset)
             dataset.ensure_file_meta()
-            if not dataset.file_meta.get("TransferSyntaxUID"):
-                dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2"  # DICOM's default
+            if not dataset.file_meta.get("TransferSyntaxUID"):  # DICOM's default is meant
+                dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
             dataset.preamble = bytes(128)
-            sys.modules["pydicom"].dcmwrite(file := io.BytesIO(), dataset)
+            pydicom.dcmwrite(file := io.BytesIO(), dataset)
     except Exception:
         raise damaged(name, "DICOM") from None
     return file.getvalue()

@@ -31,7 +31,6 @@ RUN_KEYS = {"patient", "labels", "images"}  # mark a run's split.json, which hol
 _LEARNT = {"test": ("train", "val"), "val": ("train",)}  # by the part that is scored
 _NOT_TESTED = "if they are not test studies, pass --split_file"
 _PATIENT = r"(deid)?patient(id|number|no)?|subject(id)?|mrn|medicalrecordnumber"  # a heading
-_NAME = re.compile(rf"(id|number|key|path|file(name)?|^image(name)?|^({_PATIENT}))$")  # a heading
 _PATIENT_IN_NAME = re.compile(r"(?<![a-z\d])(?:p(\d{8})|(patient\d+))(?!\d)")  # MIMIC's, CheXpert's
 
 
@@ -155,11 +154,22 @@ def _counts_rows(keys: Sequence[str]) -> bool:
     return any(all(key == str(n) for n, key in enumerate(keys, start)) for start in (0, 1))
 
 
+def _kind(column: str) -> str:
+    """Returns what a column names, by its heading: a study, a file, its own thing, or nothing."""
+    if re.search(r"(path|file(name)?|^image(name)?)$", column):
+        return "file"
+    is_name = re.search(rf"(id|number|key|^({_PATIENT}))$", column)
+    return "study" if column in IDS else column if is_name else ""
+
+
 def _id_columns(ours: Reports, theirs: Reports) -> tuple[str | None, str | None]:
     """Returns the columns to join on: each file's ids, unless those only count rows or differ."""
     usual = ours.id_column, theirs.id_column
-    shared = (x for x in (*IDS, *ours.others) if x in ours.others.keys() & theirs.others)
-    for own, other in usual, *((x, x) for x in shared if x in IDS or _NAME.search(x)):
+    pairs = itertools.product(*([x for x in f.others if _kind(x)] for f in (ours, theirs)))
+    alike = sorted(
+        ((a, b) for a, b in pairs if _kind(a) == _kind(b)), key=lambda x: x[0] not in IDS
+    )
+    for own, other in usual, *alike:
         keys = [_keys(ours, own), _keys(theirs, other)] if own and other else [[], []]
         is_distinct = all(len({*each} - {""}) == len(each) for each in keys)
         is_count = all(usual) and any(map(_counts_rows, keys))
@@ -208,21 +218,15 @@ def _by_position(ours: Reports, theirs: Reports, rows: ById, tested: Collection[
 
 def _check_pairs(ours: Reports, theirs: Reports, pairs: Pairs, by_count: bool) -> None:
     """Refuses a pairing that another column contradicts. Row numbers prove nothing alone."""
-    own, other = (
-        {x: [_key(pair[side].cells[x]) for pair in pairs] for x in file.others}
-        for side, file in enumerate((ours, theirs))
-    )
-    for a, b in itertools.product(own, other):
-        has_same_ids = len({*own[a]} & {*other[b]}) == len(pairs) and (a == b or _NAME.search(a))
-        is_name = has_same_ids and not (
-            _counts_rows(_keys(ours, a)) or _counts_rows(_keys(theirs, b))
-        )
-        differing = sum(bool(x and y) and x != y for x, y in zip(own[a], other[b], strict=True))
-        if differing and (is_name or (by_count and a == b and _NAME.search(a))):
+    for column in (each for each in ours.others if each in theirs.others):
+        keys, others = _keys(ours, column), _keys(theirs, column)
+        is_reordered = len({*keys} & {*others}) == len(keys) and not _counts_rows(keys)
+        cells = [(_key(a.cells[column]), _key(b.cells[column])) for a, b in pairs]
+        differing = sum(bool(a and b) and a != b for a, b in cells)
+        if differing and (is_reordered or (by_count and _kind(column))):
             raise InputError(
                 f"{ours.name} and {theirs.name}: {differing:,} of {len(pairs):,} pairs of reports "
-                f"differ in {ours.others[a]!r}. Give the studies' ids one heading in both files, "
-                "and name it with --id_column."
+                f"differ in {ours.others[column]!r}. Name the studies' column with --id_column."
             )
 
 

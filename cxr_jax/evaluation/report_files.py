@@ -138,7 +138,7 @@ def read_reports(
         if unnamed := [str(number) for number, row in rows if row.get(f":{own_id}") == ""]:
             raise InputError(f"there is no id on {grid.unit} {listing(unnamed)}. Give each one.")
         records = [_record(row, others, role, row.get(f":{own_id}", n)) for n, row in rows]
-    return Reports(
+    file = Reports(
         name=str(name),
         path=path and path.resolve(),
         role=role,
@@ -149,6 +149,11 @@ def read_reports(
         id_column=own_id,
         is_delimited=grid.unit != "record",
     )
+    # A file of questions keeps the prompt under `text`, and the report somewhere else.
+    rivals = _other_prose(file)
+    if rivals and {"text", "caption"} & set(map(fold, [heading, *rivals])):
+        raise _doubtful(file, f"{quoting(rivals)} could be meant too")
+    return file
 
 
 def check_id_column(name: str | None, *files: Reports) -> None:
@@ -167,26 +172,24 @@ def check_columns(ours: Reports, theirs: Reports, pairs: Pairs) -> None:
             f"another with --{other}_column (found: {quoting(ours.others.values())})."
         )
     words = ([re.findall(r"\w+", record.text.lower()) for record in pair] for pair in pairs)
-    same = sum(bool(a) and a == b for a, b in words)  # a few normal reports do match
-    copied = f"{same:,} of {len(pairs):,} predictions equal their references" * (
-        2 * same > len(pairs)
-    )
-    for file in (x for x in (ours, theirs) if not x.is_named and fold(x.column) in _PLAIN):
-        texts, is_vague = [x.text for x in file.records], fold(file.column) in ("text", "caption")
-        asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
-        # A file of questions keeps the prompt under `text`, and the report somewhere else.
-        if is_vague and file is theirs and (asks or len(set(texts)) == 1 < len(texts)):
-            cause = "its texts are questions or all the same, as prompts would be"
-        elif (is_vague or copied) and (rivals := _other_prose(file)):
-            cause = copied or f"{quoting(rivals)} could hold reports too"
-        else:
-            continue
-        raise InputError(
-            f"{file.name}: {cause}, so {file.column!r} may not hold the {file.role}s. Name their "
-            f"column with --{file.role}_column (found: {quoting(file.others.values())})."
-        )
-    if copied:
+    same = sum(bool(a) and a == b for a, b in words)
+    if 2 * same > len(pairs):  # a few normal reports do match word for word
+        copied = f"{same:,} of {len(pairs):,} predictions equal their references"
+        for file in filter(_other_prose, (ours, theirs)):
+            raise _doubtful(file, copied)
         warn(f"{copied}. Check that these are the right files.")
+    texts = [record.text for record in theirs.records]
+    asks = 2 * sum("<image>" in text or text.endswith("?") for text in texts) > len(texts)
+    is_vague = fold(theirs.column) == "text" and not theirs.is_named
+    if is_vague and (asks or len(set(texts)) == 1 < len(texts)):
+        raise _doubtful(theirs, "its texts are questions or all the same, as prompts would be")
+
+
+def _doubtful(file: Reports, cause: str) -> InputError:
+    return InputError(
+        f"{file.name}: {cause}, so {file.column!r} may not hold the {file.role}s. Name their "
+        f"column with --{file.role}_column (found: {quoting(file.others.values())})."
+    )
 
 
 def _role_of(heading: str) -> Role | None:
@@ -205,6 +208,8 @@ def _role_of(heading: str) -> Role | None:
 
 def _other_prose(file: Reports) -> list[str]:
     """Returns the headings of the other columns that could have been meant as the reports."""
+    if file.is_named or fold(file.column) not in _PLAIN:
+        return []
     return [
         heading
         for column, heading in file.others.items()

@@ -42,6 +42,13 @@ def test_names_a_missing_column(tmp_path):
         main(["label", str(path)])
 
 
+def test_a_prompt_is_not_taken_for_the_report(tmp_path):
+    path = tmp_path / "notes.csv"
+    path.write_text("id,text,answer\na,Is there an effusion?,Cardiomegaly.\n")
+    with pytest.raises(SystemExit, match="--report_column"):
+        main(["label", str(path)])
+
+
 def test_a_section_of_reports_with_no_ids(tmp_path, capsys):
     path = tmp_path / "notes.csv"
     path.write_text('Report Text\n"HISTORY: Effusion.\nFINDINGS: Cardiomegaly."\nAtelectasis.\n')

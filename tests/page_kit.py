@@ -58,7 +58,7 @@ def careful_report(chances=(), *, clearable=False, unassessed=(), views=1, **cha
         assessed=[name for name in NAMES if name not in unassessed],
         acute_probability=max(probabilities.values()),
         clearable=clearable,
-        no_pneumothorax=clearable,
+        under_pneumothorax_limit=clearable,
         has_limits=True,
     )
     pictures = {

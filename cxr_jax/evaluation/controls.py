@@ -144,6 +144,7 @@ def beats_blind(paired: Paired, score: str) -> bool:
 
 
 def format_p(p: float) -> str:
+    """Writes a p to three decimals, and never as zero."""
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 

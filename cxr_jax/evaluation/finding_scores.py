@@ -33,7 +33,7 @@ def read_truth(
     given = [[(each or {}).get(name, np.nan) for name in names] for each in labels]
     table = np.array(given, float).reshape(len(labels), len(names))
     unread = np.isnan(table) & np.array(list(map(knows, names)), bool)
-    rows = [row for row in np.flatnonzero(unread.any(1)) if reports[row].strip()]
+    rows = [row for row in np.flatnonzero(unread.any(1)).tolist() if reports[row].strip()]
     texts = {row: without_headings(x) if is_headed(x := reports[row]) else x for row in rows}
     rows = [row for row, known in zip(rows, in_english([*texts.values()]), strict=True) if known]
     if foreign := len(texts) - len(rows):

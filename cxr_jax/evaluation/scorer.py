@@ -115,7 +115,8 @@ class Scorer:
         intervals = resampling.intervals(tallies, self.pool, self.patients)
         test, *rest = (x | {"intervals": y} for x, y in zip(described, intervals, strict=True))
         tests = resampling.paired_tests(tallies[0], tallies[1:], self.pool, self.patients)
-        others, paired = (dict(zip(controls, each, strict=True)) for each in (rest, tests))
+        others = dict(zip(controls, rest, strict=True))
+        paired = dict(zip(controls, tests, strict=True))
         result: dict[str, Any] = {"test": test, "controls": others, "paired": paired}
         for name in HEADINGS if self._headed else ():
             _add_section(result, self._evaluate_section(name, predictions, controls), name)

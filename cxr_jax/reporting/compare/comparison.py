@@ -66,7 +66,7 @@ class _Entry(NamedTuple):
 
 
 def compare_runs(
-    paths: Sequence[Path], *, labeler: str = "", scores: Sequence[str] = (), **columns: str | None
+    paths: Sequence[Path], *, labeler: str = "", scores: Sequence[str] = (), **columns: Any
 ) -> Comparison:
     """Scores runs and files again with one labeler, and tests each row against the first."""
     reader, chosen = get_labeler(labeler), chosen_scores(scores)

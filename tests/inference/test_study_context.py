@@ -166,7 +166,7 @@ def test_the_apps_api_takes_context(loaded, lm, given, scan, old):
     response = client.post("/api/reports", files=files, data=texts)
     assert given[-1] == ("SECRET", PRIOR, 1) and "SECRET" not in response.text
     assert all(each in response.json()["report"] for each in response.json()["unsupported"])
-    assert "3 prior images" in client.post("/api/reports", files=files + files[1:] * 2).text
+    assert "has 3 images" in client.post("/api/reports", files=files + files[1:] * 2).text
 
 
 def test_the_careful_style_needs_no_decoder_and_says_once_that_it_takes_no_context(

@@ -39,19 +39,16 @@ class Chart:
     x: Axis
     y: Axis
     lines: dict[str, list[Point]]
-    chosen: float | None = None  # a place on the x axis
-    names: Sequence[tuple[Point, str]] = ()
+    chosen: float | None = None  # the epoch that was kept
 
 
 def all_charts(metrics: Mapping[str, Any], history: Records) -> dict[str, Chart]:
-    """Returns each curve of the history by its title, and any `tradeoff` and `calibration`."""
+    """Returns each curve of the history by its title, and any `calibration`."""
     charts, epochs, best = {}, [record["epoch"] for record in history], metrics.get("best_epoch")
     for title, curves in _CURVES.items():
         if lines := {name: x for key, name in curves.items() if (x := _by_epoch(history, key))}:
             y = _axis("", [value for points in lines.values() for _, value in points])
             charts[title] = Chart(title, _axis("Epoch", epochs), y, lines, chosen=best)
-    if metrics.get("tradeoff"):
-        charts["tradeoff"] = _tradeoff_chart(metrics["tradeoff"])
     if bins := (metrics["test"].get("calibration") or {}).get("bins"):
         points = [(100 * each["probability"], 100 * each["observed"]) for each in bins]
         lines = {"observed": points, "ideal": [(0, 0), (100, 100)]}
@@ -79,38 +76,12 @@ def save_charts(path: Path, charts: Iterable[Chart], caption: str) -> None:
             axes.set(xlabel=chart.x.label, xticks=chart.x.ticks, yticks=chart.y.ticks)
             for (name, points), dashes in zip(chart.lines.items(), ("-", "--"), strict=False):
                 axes.plot(*zip(*points, strict=True), dashes, marker=".", label=name)
-            for point, name in chart.names:
-                axes.annotate(name, point, (4, 4), textcoords="offset points")
             if chart.chosen is not None:
                 axes.axvline(chart.chosen, color="grey", linestyle=":")
             if len(chart.lines) > 1:
                 axes.legend(frameon=False)
             figure.text(0.55, 0.95, caption, ha="center", fontsize=6, color="grey")
             pages.savefig(figure)
-
-
-def _tradeoff_chart(tradeoff: Records) -> Chart:
-    settings = sorted(tradeoff, key=lambda setting: setting["sensitivity"])
-    points = [(setting["false_alarms"], 100 * (1 - setting["recall"])) for setting in settings]
-    x = _axis("False alarms per study", [0.0, *(alarms for alarms, _ in points)])
-    y = _axis("", [0, 100])
-    # Points that lie too close for a name each share one.
-    crowds: dict[Point, list[str]] = {}
-    for point, setting in zip(points, settings, strict=True):
-        near = (
-            other
-            for other in crowds
-            if abs(x.share(point[0]) - x.share(other[0])) < 0.1 and abs(point[1] - other[1]) < 8
-        )
-        crowds.setdefault(next(near, point), []).append(f"{setting['sensitivity']:g}")
-    return Chart(
-        title="True findings missed, %",
-        x=x,
-        y=y,
-        lines={"missed": points},
-        chosen=next((setting["false_alarms"] for setting in settings if setting["chosen"]), None),
-        names=[(point, ", ".join(names)) for point, names in crowds.items()],
-    )
 
 
 def _by_epoch(history: Records, key: str) -> list[Point]:

@@ -5,6 +5,7 @@ import dataclasses
 import html
 import io
 import itertools
+import json
 import textwrap
 from collections.abc import Collection
 from pathlib import Path
@@ -62,7 +63,8 @@ class Report(Prediction):
     def to_dict(self) -> dict[str, Any]:
         """Returns every field but the images and maps, in types that `json.dumps` takes."""
         arrays = "images", "previews", "attention", "evidence"
-        return {name: _plain(value) for name, value in vars(self).items() if name not in arrays}
+        fields = {name: value for name, value in vars(self).items() if name not in arrays}
+        return dict(json.loads(json.dumps(fields, default=float)))
 
     def __repr__(self) -> str:
         text = textwrap.shorten(self.sections.get("impression", self.text), 60, placeholder=" ...")
@@ -175,9 +177,3 @@ def marked(text: str, unsupported: Collection[str]) -> str:
         before = shown[:end].rstrip(".")
         shown = f"{before} {MARK}{shown[len(before) :]}"
     return shown
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return list(value) if isinstance(value, tuple) else np.asarray(value).tolist()

@@ -113,14 +113,11 @@ def test_axes_enclose_any_history(losses):
         assert 0 <= chart.x.share(epoch) <= 1 and 0 <= chart.y.share(loss) <= 1
 
 
-def test_the_tradeoff_plots_misses_against_false_alarms_and_names_its_points(tmp_path):
-    points = [(0.9, 0.8, 2.0), (0.5, 0.5, 1.0), (0.2, 0.25, 0.1), (0.1, 0.25, 0.1)]
-    keys = "sensitivity", "recall", "false_alarms"
-    tradeoff = [dict(zip(keys, x, strict=True), chosen=x[0] == 0.5) for x in points]
-    chart = all_charts({"test": {}, "tradeoff": tradeoff}, [])["tradeoff"]
-    assert chart.lines["missed"][-1] == pytest.approx((2, 20)) and chart.chosen == 1
-    assert [name for _, name in chart.names] == ["0.1, 0.2", "0.5", "0.9"]
-    save_charts(tmp_path / "charts.pdf", [chart] * 2, HOSTILE)
+def test_charts_are_saved_one_to_a_page(tmp_path):
+    calibration = {"bins": [{"probability": 0.1, "observed": 0.2}]}
+    charts = all_charts({"test": {"calibration": calibration}}, [{"epoch": 1, "loss": 1.0}])
+    assert charts["calibration"].lines["observed"] == [(10, 20)]
+    save_charts(tmp_path / "charts.pdf", charts.values(), HOSTILE)
     assert b"/Count 2" in (tmp_path / "charts.pdf").read_bytes()
 
 

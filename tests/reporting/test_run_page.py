@@ -122,7 +122,7 @@ def test_it_says_first_whether_the_model_reads_the_image_then_how_it_does_held_o
     assert tab.inner_text(".verdict").startswith("Yes.") and in_sight(tab, ".verdict")
     assert metrics(labels_run)["verdict"] in tab.inner_text(".verdict")
     assert not tab.locator("#more details[open]").count()
-    assert not re.search("BLEU|[Ee]poch|None|nan\\b|usual study", tab.text_content("main"))
+    assert not re.search("BLEU|[Ee]poch|None(?! of)|nan\\b|usual study", tab.text_content("main"))
 
 
 def test_each_held_out_figure_has_its_count_and_control_and_agrees_with_the_metrics(
@@ -191,6 +191,9 @@ def test_each_score_stands_with_its_interval_beside_the_controls(visit, grounded
             assert re.findall(r"\d\.\d{3}", cell)[:3] == expected
             assert ("p " in cell) == (scores is not stored[style])
         assert beside["signature"]["text"] in tab.text_content("#more")
+    for row, point in enumerate(stored["tradeoff"], 1):
+        shown = cells(tab, f"#tradeoff tbody tr:nth-child({row})")[:2]
+        assert shown == [f"{1 - point['recall']:.0%}", f"{point['false_alarms']:.2f}"]
     fixed = readable(rows(grounded_run / "controls.csv")[0]["fixed"])
     for said in fixed, "only synthetic phantoms", "Gradient norm", "decode.sensitivity=":
         assert said in tab.text_content("body")

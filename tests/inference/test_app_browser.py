@@ -2,7 +2,7 @@
 
 import pytest
 from app_kit import InventedPredictor, serving
-from page_kit import HOSTILE, PHONE, browser, in_sight, listed, printed, spills, watched_tab
+from page_kit import DESK, HOSTILE, PHONE, browser, in_sight, listed, printed, spills, watched_tab
 
 from cxr_jax.data.read_study import LATERAL_ALONE
 
@@ -50,7 +50,7 @@ def copied(tab):
 
 def set_level(tab, level):
     if tab.is_hidden("#sensitivity"):
-        tab.click("#setting summary")
+        tab.click("#settings")
     tab.locator("#sensitivity").fill(level)
     tab.locator("#report").get_by_text(f"at {level}.").wait_for()
 
@@ -89,7 +89,7 @@ def test_undo_in_another_study_changes_neither_and_an_empty_text_is_not_copied(t
 def test_the_editor_keeps_its_study_and_focus_while_answers_arrive(tab, model):
     tab.click("#edit")
     tab.fill("#draft", "a")
-    tab.click("#setting summary")
+    tab.click("#settings")
     model.free.clear()
     tab.locator("#sensitivity").fill("0.7")
     tab.evaluate(DROP, ["second"])
@@ -124,7 +124,10 @@ def test_the_app_opens_with_one_thing_to_do_and_folds_its_settings_away(tab):
     assert tab.locator("button:visible, summary:visible").all_inner_texts() == ["Choose files"]
 
 
-def test_what_the_slider_changes_stays_in_sight_and_so_does_its_error(tab):
+@pytest.mark.parametrize("screen", [DESK, PHONE], ids=["desk", "phone"])
+def test_what_the_slider_changes_stays_in_sight_and_so_does_its_error(tab, screen):
+    tab.set_viewport_size(screen)
+    tab.click("#edit")
     set_level(tab, "0.9")
     assert in_sight(tab, "#sensitivity", ".answer", ".leading")
     tab.route("**/api/reports", lambda route: route.fulfill(status=503, json={"detail": "Busy."}))
@@ -181,7 +184,7 @@ def test_a_second_view_keeps_the_setting_and_the_focus(tab):
 def test_a_withheld_study_is_read_only_on_request_and_that_caution_then_leads(tab):
     drop(tab, "hip")
     assert "Withheld" in tab.inner_text("#cautions")
-    assert all(map(tab.is_hidden, ("#copy", "#setting", "#table")))
+    assert all(map(tab.is_hidden, ("#copy", "#settings", "#table")))
     tab.get_by_text("Read it anyway").click()
     tab.wait_for_selector("#report .prose")
     assert tab.evaluate("document.activeElement.id") == "study-id"

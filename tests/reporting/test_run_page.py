@@ -234,7 +234,7 @@ def test_each_count_leads_to_its_studies_and_back_returns_to_the_table(visit, gr
     tab.reload()
     assert (listed(tab), tab.inner_text("#study")) == before
     tab.go_back()
-    tab.wait_for_function("!location.hash.includes('finding')")
+    tab.wait_for_url(lambda url: "finding" not in url.split(".html")[1])
     assert in_sight(tab, "[data-findings=careful] [data-name=effusion]")
     counts = tab.locator(".linked a").evaluate_all(
         "links => links.map(a => (a.click(), [+a.text, document.querySelectorAll('.row').length]))"

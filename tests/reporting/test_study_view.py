@@ -89,7 +89,7 @@ def test_what_was_found_stands_out_and_the_rest_is_one_click_away(visit):
     # No number may seem to contradict its label.
     assert row("opacity").endswith("not reported 19.96% reported above 20.04%")
     assert row("emphysema").endswith("not reported another finding decides it")
-    assert "ruling it out takes a far lower probability 1%" in row("pneumothorax")
+    assert "only a cleared study rules it out 1%" in row("pneumothorax")
     assert row("edema").endswith("not assessed")
     tab.click("#next")
     assert states(tab)["pneumothorax"] == "denied" and not tab.locator("#study mark").count()

@@ -29,9 +29,9 @@ function showControls(study) {
   $("anyway").hidden = study.status !== "withheld";
   $("add-view").hidden = !isLoneView(study);
   fill($("join"), `Read with ${other?.id} as one study`).hidden = !other;
-  if (!$("setting")) return;
-  $("setting").hidden = !hasReport(study);
-  $("sensitivity").value = $("sensitivity-value").value = study.wanted ?? study.sensitivity;
+  $("settings").hidden = DATA.sensitivity === null || !hasReport(study);
+  $("setting").hidden = $("settings").hidden || $("settings").ariaExpanded === "false";
+  $("sensitivity").value = $("sensitivity-value").textContent = study.wanted ?? study.sensitivity;
 }
 
 // Returns the study as the server reads it, or throws an Error that gives the cause.
@@ -102,7 +102,7 @@ async function reread(study, changes) {
   showDraft(study);
   setTyped(study, {});
   showControls(study);
-  fill($("error"), cause);
+  fill($("error"), cause).scrollIntoView({ block: "nearest" });
   if (changes.isUnguarded && !cause) $("study-id").focus();
 }
 
@@ -129,8 +129,12 @@ for (const name of ["dragover", "dragleave", "drop"]) {
   });
 }
 
-$("sensitivity")?.addEventListener("input", ({ target }) => ($("sensitivity-value").value = target.value));
-$("sensitivity")?.addEventListener("change", async ({ target }) => {
+onClick("settings", ({ target }) => {
+  target.ariaExpanded = $("setting").hidden;
+  showControls(list.current);
+});
+$("sensitivity").addEventListener("input", ({ target }) => fill($("sensitivity-value"), target.value));
+$("sensitivity").addEventListener("change", async ({ target }) => {
   const [study, isUnderWay] = [list.current, list.current.wanted !== undefined];
   study.wanted = target.valueAsNumber;
   if (isUnderWay) return; // one request at a time, however fast the slider moves

@@ -163,7 +163,7 @@ class StudyView {
     const disagrees = chance >= 0 && threshold !== undefined && state !== "included" && chance > threshold !== asserts(report, name);
     const why = disagrees
       ? (report.from_decoder ? "the classifier disagrees" : "another finding decides it")
-      : state === "indeterminate" && "ruling it out takes a far lower probability";
+      : state === "indeterminate" && "only a cleared study rules it out";
     const isShown = chance >= 0 && state !== "included" && (report.from_decoder || !disagrees);
     const [shown, limit] = threshold === undefined ? [percent(chance)] : percents(chance, threshold);
     const remark = this.page.remark?.(study, name);

@@ -122,7 +122,8 @@ def test_it_says_first_whether_the_model_reads_the_image_then_how_it_does_held_o
     assert tab.inner_text(".verdict").startswith("Yes.") and in_sight(tab, ".verdict")
     assert metrics(labels_run)["verdict"] in tab.inner_text(".verdict")
     assert not tab.locator("#more details[open]").count()
-    assert not re.search("BLEU|[Ee]poch|None(?! of)|nan\\b|usual study", tab.text_content("main"))
+    figures = " ".join(tab.locator("main > section:not(#studies)").all_text_contents())
+    assert not re.search(r"BLEU|[Ee]poch|None|nan\b|usual study", figures)
 
 
 def test_each_held_out_figure_has_its_count_and_control_and_agrees_with_the_metrics(
@@ -141,6 +142,9 @@ def test_each_held_out_figure_has_its_count_and_control_and_agrees_with_the_metr
         for kind in "normal", "acute", "pneumothorax":
             for view, cell in zip(views, cells(tab, f"{table} [data-score={kind}]"), strict=True):
                 own = scores["clearing"][view]
+                if not own[kind]["studies"]:
+                    assert cell == DASH
+                    continue
                 (part, whole, (low, high)), blind = own[kind].values(), own["shuffled"][kind]
                 assert cell == (
                     f"{part / whole:.0%} {part} of {whole} ({low:.0%}{DASH}{high:.0%}) "
@@ -150,9 +154,12 @@ def test_each_held_out_figure_has_its_count_and_control_and_agrees_with_the_metr
         areas = cells(tab, f"{table} [data-name=effusion]")
         for alarm, area, own in zip(alarms, areas, views.values(), strict=True):
             share, counts = own["normal_as_abnormal"], own["counts"]
-            assert f"{share:.0%} {share * counts['normal']:.0f} of {counts['normal']}" in alarm
+            said = f"{share:.0%} {share * counts['normal']:.0f} of {counts['normal']}"
+            assert alarm.startswith(said if counts["normal"] else DASH)
             auc = own["findings"]["effusion"]["auc"] if own is scores else own["auc"]["effusion"]
-            assert area.startswith(f"{auc:.2f} {counts['cases']['effusion']} cases")
+            assert area.startswith(
+                f"{auc:.2f} {counts['cases']['effusion']} cases" if auc else DASH
+            )
 
 
 def test_a_maps_hits_are_counts(visit, labels_run):

@@ -1,28 +1,24 @@
-"""Every system does the whole job, and the tools that sweep them write their tables."""
+"""Each family of systems does the whole job, and the tools that sweep them write their tables."""
 
 import pytest
 from run_kit import TINY, history, metrics, reports, rows
 
 from cxr_jax.cli import main
-from cxr_jax.models.decoders import systems
 from tools import reproduce
 from tools.invent_mimic import invent_mimic
 
 
-# The other four have tests of their own.
-@pytest.mark.parametrize(
-    "name", sorted(systems().keys() - {"lstm_attention", "best", "grounded", "lm"})
-)
+# tests/models/ has every decoder. `lstm`, `r2gen`, `best`, `grounded` and `lm` run elsewhere.
+@pytest.mark.parametrize("name", ["cdgpt2", "cnn_rnn2", "meshed_memory"])
 def test_a_system_runs_on_the_demo(name, tmp_path):
     main([f"--config=demo:{name}", *TINY, f"--workdir={tmp_path}"])
     assert history(tmp_path)[3]["val_loss"] < history(tmp_path)[0]["val_loss"]
     assert metrics(tmp_path)["system"] == name and metrics(tmp_path)["test"]["bleu_1"] > 0
 
 
-@pytest.mark.parametrize("name", ["soft_att", "grounded"])
-def test_a_system_runs_by_the_plain_forms_as_on_a_gpu(name, tmp_path, monkeypatch):
+def test_grounded_runs_by_the_plain_forms_as_on_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CXR_JAX_FAST_PATHS", "0")
-    test_a_system_runs_on_the_demo(name, tmp_path)
+    test_a_system_runs_on_the_demo("grounded", tmp_path)
 
 
 def test_the_plain_forms_train_the_same_model_as_the_fast_ones(tiny_run, tmp_path, monkeypatch):

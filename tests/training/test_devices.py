@@ -41,16 +41,16 @@ def four_devices(run):
 
 @pytest.mark.parametrize("train", [four_devices, two_processes])
 def test_the_same_losses_and_reports_and_checkpoints_that_load_anywhere(train, tiny_run, tmp_path):
-    theirs, ours = tmp_path / "theirs", shutil.copytree(tiny_run, tmp_path / "ours")
-    assert train(theirs).count("The run's page") == 1
-    assert_same(theirs, tiny_run)
-
-    for run in theirs, ours:
-        for name in "model.safetensors", "predictions.csv":
-            (run / name).unlink()
-    main([*FLAGS, f"--workdir={theirs}"])
-    assert "Resuming" in train(ours)
-    assert reports(theirs) == reports(ours) == reports(tiny_run)
+    """Four devices resume one device's first epoch, and one device reads the last of each."""
+    if resumes := train is four_devices:
+        main([*FLAGS, "--config.train.epochs=1", f"--workdir={tmp_path}"])
+    said = train(tmp_path)
+    assert ("Resuming after epoch 1" in said) == resumes and said.count("The run's page") == 1
+    assert_same(tmp_path, tiny_run)
+    for name in "model.safetensors", "predictions.csv":
+        (tmp_path / name).unlink()
+    main([*FLAGS, f"--workdir={tmp_path}"])
+    assert reports(tmp_path) == reports(tiny_run)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU's host should run ahead")

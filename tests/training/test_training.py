@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from data_kit import read_source
-from run_kit import SETTINGS, TINY, command, contents, history, refusal, reports, start
+from run_kit import SETTINGS, TINY, contents, history, refusal, reports, start
 
 import cxr_jax
 from cxr_jax.base.errors import InputError
@@ -27,7 +27,7 @@ def fit_tiny(folder, spec="demo", **changes):
     return cxr_jax.train(spec, folder, overrides=SETTINGS | changes)
 
 
-def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny_run, tmp_path):
+def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny_run, tmp_path, capsys):
     arguments = "--config=demo", *TINY, f"--workdir={tmp_path}"
     # As the folder is claimed, and as a checkpoint is written.
     for sign in "config.json", "checkpoints/2*":
@@ -38,7 +38,8 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tiny_run, tmp_path
         process.kill()
         process.communicate()
         assert not (tmp_path / "report.html").exists()
-    assert "Resuming" in command(*arguments)
+    main(list(arguments))
+    assert "Resuming" in capsys.readouterr().err
     assert history(tmp_path) == history(tiny_run)
     for name in "model.safetensors", "predictions.csv":
         assert (tmp_path / name).read_bytes() == (tiny_run / name).read_bytes()

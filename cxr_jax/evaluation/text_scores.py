@@ -1,18 +1,16 @@
-"""Computes BLEU, ROUGE-L and CIDEr-D on tokens, as pycocoevalcap does (BLEU also as NLTK)."""
+"""Defines the parts of BLEU, ROUGE-L and CIDEr-D, as pycocoevalcap does (BLEU also as NLTK)."""
 
 import functools
 import itertools
 import math
-import operator
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 Tokens = Sequence[Hashable]  # words or their ids
 Ngram = tuple[Hashable, ...]
-_Vector = tuple[Counter[Ngram], float]  # one order's counts, and the norm of their TF-IDF weights
 
 ORDERS = 4
 ROUGE_BETA = 1.2
@@ -48,18 +46,8 @@ def ngram_totals(length: int, nltk: bool) -> list[int]:
     return [max(length - order, int(nltk)) for order in range(ORDERS)]
 
 
-def bleu_counts(candidate: Tokens, references: Sequence[Tokens], nltk: bool = False) -> list[int]:
-    """Returns one study's part of corpus BLEU: matches and totals by order, then two lengths."""
-    matches = [0] * ORDERS
-    for ngram, count in (ngrams(candidate) & creditable(references)).items():
-        matches[len(ngram) - 1] += count
-    length = len(candidate)
-    closest = closest_length(length, map(len, references))
-    return [*matches, *ngram_totals(length, nltk), length, closest]
-
-
 def bleu(counts: Float[np.ndarray, "... 10"], nltk: bool = False) -> Float[np.ndarray, "... 4"]:
-    """Returns BLEU-1 to 4, from `bleu_counts` summed over studies."""
+    """Returns BLEU-1 to 4, from the matches and totals by order, and the two lengths."""
     matches, totals, length, closest = np.split(counts, [ORDERS, -2, -1], axis=-1)
     weights = _PAPER_WEIGHTS if nltk else _EVEN_WEIGHTS
     tiny = 1e-9
@@ -96,41 +84,10 @@ def _places(tokens: Ngram) -> dict[Hashable, int]:
     return places
 
 
-class Cider:
-    """Scores CIDEr-D. An n-gram weighs more the fewer studies have it in their `references`."""
-
-    def __init__(self, references: Sequence[Sequence[Tokens]]) -> None:
-        studies_with: Counter[Ngram] = Counter()
-        for study in references:
-            studies_with.update(creditable(study).keys())
-        self._rarest = math.log(len(references))
-        # An n-gram seen once weighs as much as one never seen, so most need no entry.
-        self._rarity = {g: self._rarest - math.log(n) for g, n in studies_with.items() if n > 1}
-        # A study's reference is usually wanted for several candidates in a row.
-        self._vectors = functools.lru_cache(256)(self._count_and_norm)
-
-    def score(self, candidate: Tokens, references: Sequence[Tokens]) -> float:
-        ours = self._vectors(tuple(candidate))
-        total = 0.0
-        for reference in references:
-            cosines = sum(map(self._clipped_cosine, ours, self._vectors(tuple(reference))))
-            gap = len(candidate) - len(reference)
-            total += cosines * math.exp(-(gap**2) / (2 * CIDER_SIGMA**2))
-        return 10 * total / ORDERS / len(references)
-
-    def _count_and_norm(self, tokens: Tokens) -> list[_Vector]:
-        vectors = []
-        for order in range(1, ORDERS + 1):
-            counts = Counter(windows(tokens, order))
-            rarities = map(self._rarity.get, counts, itertools.repeat(self._rarest))
-            vectors.append((counts, math.hypot(*map(operator.mul, counts.values(), rarities))))
-        return vectors
-
-    def _clipped_cosine(self, candidate: _Vector, reference: _Vector) -> float:
-        (ours, our_norm), (theirs, their_norm) = candidate, reference
-        overlap = sum(
-            min(count, theirs[ngram]) * theirs[ngram] * self._rarity.get(ngram, self._rarest) ** 2
-            for ngram, count in ours.items()
-            if ngram in theirs
-        )
-        return overlap / (our_norm * their_norm) if overlap else 0.0
+def ngram_rarity(references: Sequence[Sequence[Tokens]]) -> Callable[[Ngram], float]:
+    """Returns CIDEr's weight of an n-gram, which is higher the fewer of these studies have it."""
+    studies_with = Counter(ngram for study in references for ngram in creditable(study))
+    rarest = math.log(len(references))
+    # An n-gram seen once weighs as much as one never seen, so most need no entry.
+    known = {ngram: rarest - math.log(n) for ngram, n in studies_with.items() if n > 1}
+    return lambda ngram: known.get(ngram, rarest)

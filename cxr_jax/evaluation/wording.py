@@ -1,24 +1,36 @@
 """Computes each study's BLEU counts, ROUGE-L and CIDEr-D for a whole test set at once.
 
-The figures are those of `text_scores`, which scores one pair at a time. Here the n-grams of all
-texts are counted in sparse matrices, which is many times faster on a large set.
+The n-grams of all texts are counted in sparse matrices, which is many times faster than by pairs.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from cxr_jax.evaluation.text_scores import CIDER_SIGMA, ORDERS, Tokens, closest_length, rouge_l
+from cxr_jax.evaluation.text_scores import (
+    CIDER_SIGMA,
+    ORDERS,
+    Ngram,
+    Tokens,
+    closest_length,
+    rouge_l,
+)
 
 
 def wording_counts(
-    systems: Sequence[Sequence[Tokens]], references: Sequence[Sequence[Tokens]], nltk: bool
+    systems: Sequence[Sequence[Tokens]],
+    references: Sequence[Sequence[Tokens]],
+    nltk: bool,
+    rarity: Callable[[Ngram], float] | None = None,
 ) -> list[dict[str, Float[np.ndarray, "studies ..."]]]:
-    """Returns the counts of each system's candidates. A study has one reference or several."""
+    """Returns the counts of each system's candidates. A study has one reference or several.
+
+    CIDEr weighs an n-gram by its `rarity` or, by default, by how few of these studies have it.
+    """
     texts: dict[tuple, int] = {}  # each distinct text's row in the matrices
 
     def rows_of(some: Sequence[Tokens]) -> np.ndarray:
@@ -29,11 +41,14 @@ def wording_counts(
     study_of = np.repeat(np.arange(len(references)), sizes)  # each reference's
     matches = np.zeros((len(systems), len(references), ORDERS))
     cosines = np.zeros((len(systems), len(theirs)))
-    for order, counts in enumerate(_ngram_counts(list(texts))):
+    for order, (counts, ngrams) in enumerate(_ngram_counts(list(texts))):
         true = counts[theirs]
         creditable = _most_by_study(true, sizes)
         studies_with = np.bincount(creditable.indices, minlength=counts.shape[1])
-        squared_rarity = (math.log(len(references)) - np.log(np.maximum(studies_with, 1))) ** 2
+        weights = math.log(len(references)) - np.log(np.maximum(studies_with, 1))
+        if rarity and counts.nnz:
+            weights = np.array([*map(rarity, ngrams)])
+        squared_rarity = weights**2
         norms = np.sqrt(counts.power(2) @ squared_rarity)
         for system, rows in enumerate(ours):
             matches[system, :, order] = counts[rows].minimum(creditable).sum(1)
@@ -59,8 +74,8 @@ def wording_counts(
     return tallies
 
 
-def _ngram_counts(texts: Sequence[Tokens]) -> Iterator[sparse.csr_array]:
-    """Yields, for each order, how often each text has each n-gram."""
+def _ngram_counts(texts: Sequence[Tokens]) -> Iterator[tuple[sparse.csr_array, Iterator[Ngram]]]:
+    """Yields, for each order, how often each text has each n-gram, and those n-grams."""
     tokens = list(itertools.chain(*texts))
     ids = {word: index for index, word in enumerate(dict.fromkeys(tokens))}
     words = np.fromiter(map(ids.__getitem__, tokens), np.int64, len(tokens))
@@ -72,9 +87,10 @@ def _ngram_counts(texts: Sequence[Tokens]) -> Iterator[sparse.csr_array]:
         fits = starts + order < ends[starts]
         starts = starts[fits]
         keys = ngrams[fits] * len(ids) + words[starts + order]
-        distinct, ngrams = np.unique(keys, return_inverse=True)
-        shape = len(texts), max(len(distinct), 1)
-        yield sparse.csr_array((np.ones(len(starts)), (text_of[starts], ngrams)), shape)
+        _, first, ngrams = np.unique(keys, return_index=True, return_inverse=True)
+        shape = len(texts), max(len(first), 1)
+        counts = sparse.csr_array((np.ones(len(starts)), (text_of[starts], ngrams)), shape)
+        yield counts, (tuple(tokens[start : start + order + 1]) for start in starts[first])
 
 
 def _most_by_study(counts: sparse.csr_array, sizes: np.ndarray) -> sparse.csr_array:

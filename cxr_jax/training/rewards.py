@@ -11,7 +11,8 @@ from cxr_jax.base.console import warn
 from cxr_jax.base.errors import InputError
 from cxr_jax.evaluation.custom_scores import custom_scores, ordinary
 from cxr_jax.evaluation.named_scores import NAMES, chosen_scores
-from cxr_jax.evaluation.text_scores import Cider, bleu, bleu_counts, rouge_l
+from cxr_jax.evaluation.text_scores import bleu, ngram_rarity
+from cxr_jax.evaluation.wording import wording_counts
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.text.headings import without_headings
 from cxr_jax.text.protocols import Protocol
@@ -54,7 +55,7 @@ class Reward:
         self.protocol, self.names, self.headed = protocol, finding_names, headed
         self.reports = self._scored(reports)
         self.references = [protocol.references(report, vocabulary) for report in self.reports]
-        self.cider = Cider(self.references)
+        self.rarity = ngram_rarity(self.references)  # a batch's own would be noise
         self.scores = [(weight, self._score(name)) for name, weight in weights.items() if weight]
 
     def __call__(self, texts: Sequence[str], studies: Sequence[int]) -> Float[np.ndarray, " texts"]:
@@ -66,7 +67,7 @@ class Reward:
 
     def _score(self, name: str) -> Score:
         if name in BUILT_IN:
-            return lambda *pairs: np.array([*map(self._built_in, [name] * len(pairs[0]), *pairs)])
+            return functools.partial(self._built_in, name)
         family = _family(name)
         [score] = (each for each in chosen_scores([family]) if each.name == family)
 
@@ -86,14 +87,16 @@ class Reward:
 
         return compute
 
-    def _built_in(self, name: str, text: str, study: int) -> float:
+    def _built_in(self, name: str, texts: Sequence[str], studies: Sequence[int]) -> np.ndarray:
         if name == "finding_f1":
-            said, true = asserted(text, self.names), asserted(self.reports[study], self.names)
-            return 2 * len(said & true) / (len(said) + len(true)) if said | true else 1.0
-        pair = self.protocol.candidate(text), self.references[study]
-        if name.startswith("bleu"):
-            return bleu(np.array(bleu_counts(*pair)))[int(name[-1]) - 1]
-        return self.cider.score(*pair) if name == "cider" else rouge_l(*pair)
+            return np.array([*map(self._finding_f1, texts, studies)])
+        ours, theirs = [*map(self.protocol.candidate, texts)], [self.references[x] for x in studies]
+        [counts] = wording_counts([ours], theirs, False, self.rarity)
+        return bleu(counts["bleu"])[:, int(name[-1]) - 1] if "bleu" in name else counts[name]
+
+    def _finding_f1(self, text: str, study: int) -> float:
+        said, true = asserted(text, self.names), asserted(self.reports[study], self.names)
+        return 2 * len(said & true) / (len(said) + len(true)) if said | true else 1.0
 
 
 def _where_known(name: str, values: np.ndarray, studies: Sequence[int]) -> np.ndarray:

@@ -16,7 +16,7 @@ from cxr_jax.evaluation.controls import blind_controls
 from cxr_jax.evaluation.custom_scores import ordinary, register_score
 from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.evaluation.scorer import Scorer
-from cxr_jax.evaluation.text_scores import bleu_counts
+from cxr_jax.evaluation.wording import wording_counts
 from cxr_jax.text.protocols import get_protocol
 from cxr_jax.text.vocabulary import Vocabulary
 
@@ -76,10 +76,9 @@ def test_a_corpus_score_of_counts_is_resampled_as_bleu_is(named):
     protocol = get_protocol("report")
 
     def counts(predictions, references):
-        pairs = zip(
-            map(protocol.tokens, predictions), map(protocol.tokens, references), strict=True
-        )
-        rows = np.array([bleu_counts(ours, [true]) for ours, true in pairs])[:, [0, 4, 9]]
+        ours = [protocol.tokens(text) for text in predictions]
+        theirs = [[protocol.tokens(text)] for text in references]
+        rows = wording_counts([ours], theirs, False)[0]["bleu"][:, [0, 4, 9]]
         return dict(zip(("hits", "words", "wanted"), rows.T, strict=True)) if named else rows
 
     def pool(sums):

@@ -2,14 +2,14 @@
 
 import random
 
-import numpy as np
 import pytest
 from nltk.translate.bleu_score import corpus_bleu
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from cxr_jax.evaluation.text_scores import Cider, bleu, bleu_counts, rouge_l
+from cxr_jax.evaluation.text_scores import bleu, rouge_l
+from cxr_jax.evaluation.wording import wording_counts
 
 
 @pytest.fixture(params=[(1, 10), (1, 90), (3, 12)], ids=str)
@@ -33,8 +33,7 @@ def coco(candidates, references):
 
 
 def our_bleu(candidates, references, nltk):
-    pairs = zip(candidates, references, strict=True)
-    return bleu(np.sum([bleu_counts(*pair, nltk) for pair in pairs], 0), nltk)
+    return bleu(wording_counts([candidates], references, nltk)[0]["bleu"].sum(0), nltk)
 
 
 def test_bleu_equals_pycocoevalcap(corpus):
@@ -56,7 +55,7 @@ def test_rouge_equals_pycocoevalcap(corpus):
 
 def test_cider_equals_pycocoevalcap(corpus):
     _, expected = CocoCider().compute_score(*coco(*corpus))
-    assert list(map(Cider(corpus[1]).score, *corpus)) == pytest.approx(expected)
+    assert wording_counts([corpus[0]], corpus[1], False)[0]["cider"] == pytest.approx(expected)
 
 
 def test_an_order_without_a_match_scores_zero():

@@ -19,7 +19,8 @@ class ReviewPage:
     """Builds the page. Make it before `path` and `table` are replaced, which lead to old marks."""
 
     def __init__(self, path: Path, table: Path, names: Sequence[str]) -> None:
-        self._folder, self._names, data = path.parent.resolve(), names, {}
+        self._folder, self._names = path.parent.resolve(), names
+        data: Record = {}
         with contextlib.suppress(OSError, ValueError):
             data = json.loads(found[1]) if (found := _PAGE_DATA.search(path.read_bytes())) else {}
         studies = data.get("studies", ())

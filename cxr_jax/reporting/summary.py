@@ -63,7 +63,8 @@ def sources_of(metrics: Scores) -> list[Style]:
 def measures_of(metrics: Scores, style: Style) -> dict[str, list[Measure]]:
     """Returns the measures that a style was scored by, in groups."""
     named = metrics.get("custom_scores", {}).items()
-    groups = MEASURES | {"Further scores": tuple(Measure(*x, is_headline=True) for x in named)}
+    further = tuple(Measure(key, label, is_headline=True) for key, label in named)
+    groups = MEASURES | {"Further scores": further}
     held = {name: [m for m in each if m.key in style.scores] for name, each in groups.items()}
     return {name: members for name, members in held.items() if members}
 

@@ -53,7 +53,8 @@ def small_decoder(name, **changes):
     decoder = system.decoder(
         words=WORDS, num_findings=FINDINGS, finding_names=GROUPS[:FINDINGS], **options
     )
-    return decoder, jax.jit(decoder.init)(jax.random.key(0), random_features(), TOKENS)
+    key = jax.random.key(0, impl="unsafe_rbg")  # the default kind is slow to compile
+    return decoder, jax.jit(decoder.init)(key, random_features(), TOKENS)
 
 
 def start(decoder, variables, features, max_len):

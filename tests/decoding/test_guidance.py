@@ -37,7 +37,7 @@ def test_the_blind_pass_has_neither_the_image_nor_its_findings(name):
         blind = second_logits(variables, told, blind=views[:, 0])
         return second_logits(variables, told), blind, second_logits(variables, told, 2.0)
 
-    seeing, blind, guided = run(jax.random.key(0))
+    seeing, blind, guided = run(jax.random.key(0, impl="unsafe_rbg"))
     np.testing.assert_allclose(blind[0], blind[1], atol=1e-6)
     assert np.abs(seeing - blind).max() > 1e-3
     np.testing.assert_allclose(guided, contrast(seeing, blind, 2.0), rtol=1e-4, atol=1e-4)

@@ -1,4 +1,4 @@
-"""The benchmark style: the decoder's obedience, the choice among its samples, and `best`.
+"""The benchmark style: the decoder's obedience, and the choice among its samples.
 
 Every sentence here is invented.
 """
@@ -29,6 +29,7 @@ from cxr_jax.findings.names import GROUPS
 from cxr_jax.models.classifier.classifier import ClassifierOutput
 from cxr_jax.text.protocols import get_protocol
 
+BENCHMARK = "--config.decode.style=benchmark"
 NORMAL = "the heart is normal in size . the lungs are clear . no pneumothorax ."
 OPACITY = "the heart is normal in size . there is an opacity . no pneumothorax ."
 
@@ -172,37 +173,32 @@ def test_findings_reach_the_words(conditioned):
     assert (np.abs(logits - other_logits).max() > 1e-3) == conditioned
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("best")
-    sizes = "--config.data.phantoms=400", "--config.train.epochs=10"
-    main(["--config=demo:best", f"--workdir={folder}", *sizes])
-    return folder
-
-
-def test_a_run_reads_its_images(run):
-    scores = metrics(run)
+def test_a_run_reads_its_images(grounded_run):
+    scores = metrics(grounded_run)
     assert scores["test"]["finding_f1"] > 0.85 > 0.6 > scores["controls"]["shuffled"]["finding_f1"]
 
 
-def test_where_the_classifier_is_unsure_sensitivity_trades_misses_for_false_alarms(run, tmp_path):
-    unsure = shutil.copytree(run, tmp_path / "unsure")
+def test_where_the_classifier_is_unsure_sensitivity_trades_misses_for_false_alarms(
+    grounded_run, tmp_path
+):
+    unsure = shutil.copytree(grounded_run, tmp_path / "unsure")
     tensors = load_file(unsure / "model.safetensors")
     for name in "slope", "centre", "scale", "intercept":
         tensors[f"classifier/calibration/{name}"] *= 0.1
     save_file(tensors, unsure / "model.safetensors")
     # Phantoms are so plain that, at the usual weight, the decoder's samples outvote the classifier.
-    main(["evaluate", f"--workdir={unsure}", "--config.decode.finding_weight=10"])
+    main(["evaluate", f"--workdir={unsure}", BENCHMARK, "--config.decode.finding_weight=10"])
     (evaluation,) = (unsure / "evaluations").iterdir()
     for key in "recall", "false_alarms":
         curve = [point[key] for point in metrics(evaluation)["tradeoff"]]
         assert curve == sorted(curve) and curve[-1] - curve[0] > 0.3
 
 
-def test_predict_gives_the_runs_reports_with_probabilities(run, tmp_path):
-    tested = rows(run / "predictions.csv")[:16]
+def test_predict_gives_the_runs_reports_with_probabilities(grounded_run, tmp_path):
+    tested = rows(grounded_run / "predictions.csv")[:16]
     files = [str(save_phantom(int(r["id"][-5:]), tmp_path / f"{r['id']}.png")) for r in tested]
-    main(["predict", f"--workdir={run}", f"--output={tmp_path}/out", "--no_pictures", *files])
+    flags = f"--workdir={grounded_run}", f"--output={tmp_path}/out", BENCHMARK, "--no_pictures"
+    main(["predict", *flags, *files])
     for row, expected in zip(rows(tmp_path / "out/predictions.csv"), tested, strict=True):
         assert row["report"] == expected["report"]
         assert (float(row["p_cardiomegaly"]) > 0.5) == ("Enlarged" in expected["reference"])

@@ -23,6 +23,8 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later ones refus
 # Parallel workers already fill the cores.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["HF_HUB_OFFLINE"] = "1"  # tests download nothing, in this process or another
+huggingface_hub.constants.HF_HUB_OFFLINE = True
 gc.set_threshold(50_000)  # tracing makes many small objects, and few cycles
 
 
@@ -44,7 +46,7 @@ def xray():
 
 @pytest.fixture(scope="session")
 def hub():
-    """The folder of a pretrained model in the local cache. Tests download nothing."""
+    """The folder of a pretrained model in the local cache."""
 
     def folder(name):
         snapshots = Path(

@@ -193,7 +193,7 @@ def test_a_value_out_of_bounds_is_refused(own_fields, key, text, cause):
 
 
 def test_a_mistyped_system_is_refused_with_its_nearest_match_before_tensorflow_loads():
-    script = "import sys; sys.modules['tensorflow'] = sys.modules['orbax'] = None\n"
+    script = "import sys; sys.modules['tensorflow'] = None\n"
     script += "from run_kit import refusal; print(refusal('--config=demo:gronded'))"
     said = command(program=[sys.executable, "-c", script], PYTHONPATH=ROOT / "tests")
     assert "Did you mean grounded?" in said

@@ -36,10 +36,10 @@ def test_both_styles_are_scored_beside_their_controls(grounded_run):
         assert own["findings"]["edema"]["auc"] is None
     assert scores["controls"]["shuffled"]["mean_auc"] < 0.7
     assert all(epoch["grad_norm"] > 0 for epoch in history(grounded_run))
-    for file, has_sides in ("predictions.csv", True), ("predictions_careful.csv", False):
-        assert (
-            any("left" in row["report"].lower() for row in rows(grounded_run / file)) == has_sides
-        )
+    for file in "predictions.csv", "predictions_careful.csv":  # no classifier knows a side
+        written = rows(grounded_run / file)
+        assert any("left" in row["reference"] for row in written)
+        assert not any("left" in row["report"].lower() for row in written)
 
 
 def test_the_careful_text_asserts_what_is_flagged_and_nothing_else(results):
@@ -76,7 +76,7 @@ def test_an_export_writes_either_style(grounded_run, results, files, tmp_path):
     tested = rows(grounded_run / "predictions.csv")[0]
     file = save_phantom(int(tested["id"][-5:]), tmp_path / "tested.png")
     assert cxr_jax.load(tmp_path, style="benchmark").generate([file])[0].text == tested["report"]
-    with pytest.raises(InputError, match="choose careful or benchmark"):
+    with pytest.raises(InputError, match="choose benchmark or careful"):
         cxr_jax.load(tmp_path, style="bold")
 
 

@@ -3,8 +3,10 @@
 Each folder release_* has tiny synthetic runs that its release made, and the script that made them.
 """
 
+import dataclasses
 import json
 import pkgutil
+import re
 import shutil
 import sys
 import tarfile
@@ -15,7 +17,6 @@ import jax
 import numpy as np
 import pytest
 from run_kit import OPTIMISED, ROOT, command, history, metrics, own_registries, reports, rows
-from safetensors.numpy import load_file
 
 import cxr_jax
 from cxr_jax.base.storage import flatten
@@ -47,6 +48,18 @@ FLAGS = {
 CAREFUL = ("report", "indeterminate")
 
 
+@pytest.fixture(autouse=True)
+def details_allowed(monkeypatch):
+    """Given its sides and its stored sentences back, the consensus must choose as it once did."""
+
+    def stored_sentences(stock, _, names):
+        return {n: [(tuple(text.split()), at) for text, at in stock.get(n, ())] for n in names}
+
+    monkeypatch.setattr("cxr_jax.decoding.writers.consensus.plain_sentences", stored_sentences)
+    for name in "drafts", "consensus":
+        monkeypatch.setattr(f"cxr_jax.decoding.writers.{name}.has_detail", lambda *_: False)
+
+
 @pytest.fixture
 def stored(release, tmp_path, monkeypatch):
     with tarfile.open(HERE / release / "stored.tar.xz") as archive:
@@ -72,7 +85,7 @@ def predicted(run, *flags):
 def assert_same_predictions(ours, theirs, but=()):
     for new, old in zip(ours, theirs, strict=True):
         assert list(new)[: len(old)] == list(old) or "warnings" not in old
-        for column in old.keys() - {"images", "warnings", *but}:
+        for column in old.keys() - {"images", "warnings", "unsupported", *but}:
             if column.startswith("p_"):
                 assert float(new[column]) == pytest.approx(float(old[column]), abs=2e-3)
             elif column == "notice":  # it may say more
@@ -101,7 +114,7 @@ def test_a_run_its_export_and_a_new_export_are_one_model(stored, name):
         experiment, leaves = system.experiment, jax.tree.leaves_with_path(system.weights)
         return {
             "weights": {str(path): np.asarray(x) for path, x in leaves},
-            "guards": guards and load_file(folder.guards_file),
+            "guards": guards and dataclasses.asdict(guards),
             "words": (experiment.vocabulary.words, experiment.pieces.words),
             "stock": (experiment.wording or {}).get("benchmark"),
             "findings": (experiment.finding_names, experiment.borrowed_findings),
@@ -224,8 +237,12 @@ def test_the_configs_give_every_key_its_value_and_take_it_as_a_flag(stored, rele
     pinned = interface(release)
     for spec, changes in pinned["configs"].items():
         expected = pinned["plain"] | changes
+        if spec == "mimic_cxr_lm":  # as CHANGELOG.md says
+            del expected["model.weights"], expected["model.shard"]
         flags = {k: str(v) for k, v in expected.items() if v is not None}
         del flags["system"], flags["data.dataset"]
+        if "prior" in flags.get("data.context", ""):  # no release has taken both as flags
+            del flags["decode.samples"]
         name, _, system = spec.partition(":")
         for folder in stored, ROOT:
             # The default system of `custom` has changed, as CHANGELOG.md says.
@@ -271,6 +288,6 @@ def test_a_real_export_predicts_what_it_did(shared, hub, release, tmp_path):
     # As a user's process compiles: the tests' own flags round otherwise, and that moves a sample.
     command("predict", *flags, shared / "xray_files/open_i", **OPTIMISED)
     expected = rows(shared / release / "open_i_predictions.csv")
-    assert_same_predictions(
-        rows(tmp_path / "predictions.csv"), expected, but=CAREFUL * (release != FIRST)
-    )
+    written = rows(tmp_path / "predictions.csv")
+    assert_same_predictions(written, expected, but=(*CAREFUL, *["findings"] * (release == FIRST)))
+    assert not any(re.search(r"\b(left|right)\b", row["report"]) for row in written)

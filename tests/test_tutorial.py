@@ -150,7 +150,7 @@ def test_folds_test_each_patient_once_and_are_pooled(runs):
     )
     written = reports(folds[0]) | reports(folds[1])
     pooled = scorer.scores([written[entry["id"]] for entry in studies])
-    assert compare_runs(folds).rows[0].mean["bleu_1"] == pytest.approx(pooled["bleu_1"])
+    assert compare_runs(folds).rows[0].cells["bleu_1"] == pytest.approx(pooled["bleu_1"])
 
 
 def test_the_write_up(done, runs, tiny_run, tmp_path):

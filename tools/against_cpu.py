@@ -18,6 +18,7 @@ from cxr_jax.experiment import Experiment, pick
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.models.classifier import attention
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
+from cxr_jax.models.classifier.clearing import Clearing
 from cxr_jax.models.classifier.locator import Locator
 from cxr_jax.models.classifier.ridge import FOLDS
 from cxr_jax.models.classifier.views import CASES, KINDS, ViewTests
@@ -129,6 +130,7 @@ def random_classifier(cells: int, channels: int) -> Weights:
         draw(2, zones, channels, findings),
         draw(2, cells, findings),
         Calibration(slope, *[table] * (len(Calibration._fields) - 1)),
+        Clearing.without_limits(GROUPS),
         head,
     )
     locator = Locator(draw(channels, findings), draw(cells, findings), *1 + draw(4, findings))

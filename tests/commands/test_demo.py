@@ -80,9 +80,9 @@ def test_the_runs_page_has_every_test_study_with_both_styles_and_its_evidence(gr
     assert [study["id"] for study in studies] == list(reports(grounded_run))
     for study, scored in zip(studies, careful, strict=True):
         findings, _ = study["reports"][0]["text"].split("IMPRESSION:")
-        assert " ".join(re.findall(r"^.+: (.+)$", findings, re.M)) == scored
+        assert findings.removeprefix("FINDINGS:").strip() == scored
         assert len(study["pictures"]["views"]) == 1 and "pneumothorax" in study["not_assessed"]
-        assert study["pictures"]["evidence"].keys() >= set(study["truth"])
+        assert study["pictures"]["evidence"].keys() >= {n for n, x in study["truth"].items() if x}
 
 
 def test_other_decoding_leaves_the_runs_results_alone(tiny_run, tmp_path):

@@ -114,6 +114,7 @@ def test_one_picture_is_never_on_two_sides_and_a_blank_one_does_not_train(tmp_pa
     write_text(tmp_path / "table.csv", "\n".join(lines))
     flags = {
         "data.source": f"{tmp_path}/table.csv",
+        "data.one_study_per_patient": "true",
         "encoder.name": "small",
         "encoder.image_size": "64",
     }

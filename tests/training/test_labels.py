@@ -189,7 +189,7 @@ def test_fine_tuning_on_labels_adds_a_finding_and_says_what_it_updated(
     assert new["cardiomegaly"] == pytest.approx(old["cardiomegaly"], abs=1e-5)
 
 
-def test_a_tuned_encoder_keeps_the_first_runs_classifier(tmp_path):
+def test_a_tuned_encoder_keeps_the_first_runs_heads_but_not_what_was_measured(tmp_path):
     """Only the first run has seen a chest tube."""
     table, tuned = write_site(tmp_path / "site", 7000, 110), "--config.encoder.finetune_blocks=1"
     main(
@@ -215,7 +215,8 @@ def test_a_tuned_encoder_keeps_the_first_runs_classifier(tmp_path):
     first, then = (
         RunFolder(tmp_path / x).system({}, ()).weights.classifier for x in ("first", "tuned")
     )
-    assert (then.kernel[-1, ..., :2] == first.kernel[0]).all() and then.calibration.assessed[0, 1]
+    assert (then.kernel[-1, ..., :2] == first.kernel[0]).all()
+    assert first.calibration.assessed[0, 1] and not then.calibration.assessed[0, 1]
 
 
 def test_calibrate_writes_an_export_for_the_site(run, other, tmp_path, capsys):

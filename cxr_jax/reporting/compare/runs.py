@@ -27,7 +27,12 @@ MAIN = "test"  # the key of a run's first style, in its metrics
 # Settings that may differ between repeats of one experiment. The data behind a path is compared.
 _INCIDENTAL = frozenset(
     {"seed", "data.source", "data.images", "data.split_file", "data.split_seed", "data.fold"}
-    | {"decode.style", "decode.batch_size"}
+    | {
+        "data.one_study_per_patient",
+        "train.checkpoint_minutes",
+        "decode.style",
+        "decode.batch_size",
+    }
 )
 _PREPARATION = ("encoder.image_size", "data.equalize", "encoder.preparation")
 
@@ -192,6 +197,8 @@ def _settings(stored: Mapping[str, Any], encoder: str, metrics: Any) -> dict[str
     if extra := metrics.get("extra"):
         settings["data.extra"] += f"@{fingerprint([x['split_hash'] for x in extra.values()])[:6]}"
     settings["data.labeler"] = settings.get("data.labeler", RULES).partition(":")[0]
+    if not (settings.get("encoder.finetune_blocks") or settings.get("encoder.lora_rank")):
+        settings["classifier.epochs"] = 0  # of tuning, which a frozen encoder has none of
     if settings.get("precision") == "auto":  # format 1 did not record what it became
         settings["precision"] = "float32"
     return {key: value for key, value in settings.items() if key not in _INCIDENTAL}

@@ -183,7 +183,7 @@ def _findings(calls: _Calls, scores: StudyScores) -> str:
 
 
 def _groups(names: Iterable[str]) -> list[list[str]]:
-    """Groups stated findings into sentences. The acute ones share one, but for a pneumothorax."""
+    """Groups findings into sentences. The acute ones share one, but for a pneumothorax."""
     acute = [name for name in names if is_acute(name) and known_as(name) != PNEUMOTHORAX]
     return list(filter(None, [acute, *([name] for name in names if name not in acute)]))
 
@@ -223,13 +223,15 @@ def _denials(names: Sequence[str]) -> list[str]:
 def _impression(calls: _Calls, scores: StudyScores) -> list[str]:
     """Returns the impression's items: the answer for the study, and what was found by urgency."""
 
-    def plainly(phrases: Iterable[Phrase]) -> str:
-        return _listed((re.sub(r"^(?:an?|evidence of) ", "", p.noun) for p in phrases), "and")
+    def by_group(phrases: dict[str, Phrase]) -> dict[str, str]:
+        nouns = {n: re.sub(r"^(?:an?|evidence of) ", "", p.noun) for n, p in phrases.items()}
+        groups = sorted(_groups(phrases), key=lambda group: rank(group[0]))
+        return {group[0]: _listed(map(nouns.__getitem__, group), "and") for group in groups}
 
-    items = {group[0]: plainly(calls.stated[n] for n in group) for group in _groups(calls.stated)}
-    if calls.suspected:
-        possible = plainly(calls.suspected.values()).replace(", and ", ", and possibly ")
-        items[next(iter(calls.suspected))] = f"possible {possible}"
+    items = by_group(calls.stated)
+    if doubts := by_group(calls.suspected):
+        possible = "; ".join(f"possible {each}" for each in doubts.values())
+        items[next(iter(doubts))] = possible.replace(", and ", ", and possibly ")
     answer = [] if calls.acute == "yes" else [_answer(calls, scores)]
     return list(map(_sentence, [*answer, *(items[name] for name in sorted(items, key=rank))]))
 

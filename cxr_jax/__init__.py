@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 if TYPE_CHECKING:
     from cxr_jax.commands.score import score

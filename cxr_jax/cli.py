@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from cxr_jax import __version__
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.plugins import load_plugin, shipped_configs
 
 COMMANDS = {

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import FieldReference, placeholder
 
 from cxr_jax.base import plugins
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.base.settings import ABOVE_0, FROM_0, FROM_1, SHARE, Key, Range, field_keys
 from cxr_jax.base.storage import flatten
 from cxr_jax.data.datasets.registry import get_dataset
@@ -30,7 +30,7 @@ from cxr_jax.encoders.encoder import (
 from cxr_jax.encoders.families import get_family
 from cxr_jax.encoders.family import Family
 from cxr_jax.encoders.weights import RANDOM
-from cxr_jax.findings.sensitivity import parse_shares
+from cxr_jax.findings.names import parse_shares
 from cxr_jax.models.decoders import DEFAULT_SYSTEM, get_system
 from cxr_jax.text.sections import SECTIONS
 
@@ -83,7 +83,7 @@ CLASSIFIER = {
     "decode.style": Key("benchmark", "`careful` is its text, and not the decoder's", ("careful",)),
 }
 NETWORK = {  # with the decoder's own fields
-    "data.context": Key("", "What `lm` also reads: `indication`, `prior` or `indication,prior`"),
+    "data.context": Key("", "What `lm` also reads: `indication`, `prior` or `indication,prior`")
 }
 _SELECT = ("val_loss", "val_rouge_l", "val_cider", "val_finding_f1")
 TRAINING = {
@@ -131,7 +131,7 @@ PRETRAINED = ("encoder.weights", "model.weights", "model.shard")
 
 def parts(system: str, encoder: str) -> dict[str, dict[str, Key]]:
     """Returns the keys by the part that they set, with this system's and this encoder's own."""
-    recipe, common, options = get_system(system), dataclasses.fields(Family), {}
+    recipe, common, options = get_system(system), dataclasses.fields(Family), dict[str, Key]()
     for family in filter(plugins.origin, map(get_family, encoder.split(JOIN))):
         options |= _own_keys("encoder", family, skip={field.name for field in common})
     decoder, generator = recipe.decoder, getattr(recipe.generator, "OPTIONS", None)

@@ -12,14 +12,14 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from cxr_jax.base import devices
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.devices import program
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.plugins import origin
 from cxr_jax.data.datasets.dataset import Dataset
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.study import Study
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.decoding.generator import Generator
-from cxr_jax.decoding.program import program
 from cxr_jax.decoding.search import Rules
 from cxr_jax.decoding.writers.careful import Careful
 from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
@@ -28,9 +28,8 @@ from cxr_jax.encoders.encoder import Encoder, make_encoder
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.findings.labelers import Labeler, get_labeler
-from cxr_jax.findings.sensitivity import for_each_finding
-from cxr_jax.models.backbone import Backbone, Variables
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.findings.names import for_each_finding
+from cxr_jax.models.backbone import Backbone, Captioner, Variables
 from cxr_jax.models.classifier.classifier import Cells
 from cxr_jax.models.decoder import Decoder, Findings
 from cxr_jax.models.decoders import get_system

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from cxr_jax.base import devices
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.decoding.generator import Attention
 from cxr_jax.decoding.writers.careful import Careful
-from cxr_jax.decoding.writers.prediction import Prediction
 from cxr_jax.decoding.writers.support import unsupported
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import Experiment
 from cxr_jax.findings.names import NO_FINDING

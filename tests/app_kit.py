@@ -9,7 +9,7 @@ import httpx
 import uvicorn
 from page_kit import NAMES, careful_report, decoder_report, withheld_report
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.read_study import LATERAL_ALONE
 from cxr_jax.inference.app import Upload, make_app
 from cxr_jax.reporting.report import NOTICE

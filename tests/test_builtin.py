@@ -86,7 +86,8 @@ def test_it_withholds_noise_and_can_be_made_to_read_a_drawing(hub, tmp_path):
 def test_every_link_leads_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
         file, _, anchor = link.partition("#")
-        assert (target := page.parent / file if file else page).exists(), link
+        target = page.parent / file if file else page
+        assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.+)$", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], link

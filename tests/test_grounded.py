@@ -5,7 +5,7 @@ import pytest
 from run_kit import history, metrics, rows, save_phantom
 
 import cxr_jax
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.findings.labeler import asserted

@@ -12,5 +12,5 @@ def test_no_file_imports_itself_by_way_of_others():
         module: graph.find_modules_directly_imported_by(module)
         for module in graph.modules - {"cxr_jax"}
     }
-    assert "cxr_jax.base.errors" in imports["cxr_jax.cli"]
+    assert "cxr_jax.base.messages" in imports["cxr_jax.cli"]
     graphlib.TopologicalSorter(imports).prepare()  # its CycleError names the files

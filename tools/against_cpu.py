@@ -19,10 +19,10 @@ from cxr_jax.findings.names import GROUPS
 from cxr_jax.models.classifier import attention
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
 from cxr_jax.models.classifier.clearing import Clearing
+from cxr_jax.models.classifier.examples import pooling
 from cxr_jax.models.classifier.locator import Locator
 from cxr_jax.models.classifier.ridge import FOLDS
 from cxr_jax.models.classifier.views import CASES, KINDS, ViewTests
-from cxr_jax.models.classifier.zones import pooling
 from cxr_jax.models.weights import Weights
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import BUILTIN, local_folder

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cxr_jax.base import console
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.xray.files import walk
 from cxr_jax.data.xray.guards import UPRIGHT, Guards, Pose
 from cxr_jax.data.xray.pixels import Pixels, Preparation, is_blank, to_pixels
@@ -43,7 +42,7 @@ def read_folder(folder: Path, preparation: Preparation, most: int | None = None)
         try:
             images.append(preparation.read(file))
         except InputError as error:
-            console.warn(str(error))
+            warn(str(error))
         if len(images) == most:
             break
     if not images:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets import iu_xray
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.splits import split_studies

@@ -17,8 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import jax
 
 from cxr_jax.base import cpu
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import write_text
 from cxr_jax.cli import reporting_errors, split_overrides
 from cxr_jax.commands.train import run as train

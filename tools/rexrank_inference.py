@@ -12,8 +12,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import progress, say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.base.storage import write_text
 from cxr_jax.cli import reporting_errors, split_overrides

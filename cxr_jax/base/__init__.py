@@ -1,1 +1,1 @@
-"""Holds what every other folder needs: errors, the console, storage, plugins and devices."""
+"""Holds what every other folder needs: messages, storage, plugins and devices."""

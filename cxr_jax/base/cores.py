@@ -1,12 +1,17 @@
-"""Counts the cores that this process may use, and keeps a second one busy."""
+"""Counts the cores that this process may use, and keeps them busy ahead of their caller."""
 
+import collections
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from cxr_jax.base.messages import InputError
+
+MOST_READERS = 4  # threads
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's: "QUOTA PERIOD", or "max PERIOD"
 
 Item = TypeVar("Item")
@@ -30,3 +35,27 @@ def one_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iter
             result = waiting.pop().result()
             waiting = [pool.submit(function, item) for item in items[index : index + 1]]
             yield result
+
+
+def ahead(
+    read: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> Generator[Result | InputError, None, None]:
+    """Yields each item's result in order, or its error. Each thread is up to two items ahead."""
+
+    def attempt(item: Item) -> Result | InputError:
+        try:
+            return read(item)
+        except InputError as error:
+            return error
+
+    threads = threads or min(MOST_READERS, cores())
+    pool = ThreadPoolExecutor(threads)
+    futures = (pool.submit(attempt, item) for item in items)
+    try:
+        waiting = collections.deque(itertools.islice(futures, 2 * threads))
+        while waiting:
+            result = waiting.popleft().result()
+            waiting.extend(itertools.islice(futures, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for them

@@ -19,7 +19,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from cxr_jax.base.cpu import in_use
-from cxr_jax.base.hosts import join_hosts  # noqa: F401
 
 PRECISIONS = {"float32": jnp.float32, "bfloat16": jnp.bfloat16}
 
@@ -192,3 +191,16 @@ def cast(tree: PyTree, dtype: Any) -> PyTree:
     return jax.tree.map(
         lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
     )
+
+
+def program(method: Callable[..., PyTree]) -> Any:
+    """Makes `method(self, weights, *batch)` a jitted function of NumPy rows, to NumPy rows."""
+
+    def bind(self: Any) -> Callable[..., PyTree]:
+        def rows(weights: PyTree, batch: tuple[PyTree, ...]) -> PyTree:
+            return method(self, weights, *batch)
+
+        jitted = local_devices().split_rows(functools.wraps(method)(rows))
+        return lambda weights, *batch: jitted(weights, batch)
+
+    return functools.cached_property(bind)

@@ -12,8 +12,7 @@ from typing import Any
 import jax
 from jax.extend.backend import register_backend_factory
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 
 WAIT_MILLISECONDS = 300_000  # as long as JAX waits for a host to join
 

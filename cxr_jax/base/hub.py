@@ -4,7 +4,7 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 LOG_IN = "run `hf auth login`, or set HF_TOKEN to a token that may read it"
 

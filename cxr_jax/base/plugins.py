@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import fingerprint
 
 ENTRY_POINTS = "cxr_jax.plugins"
@@ -50,7 +50,7 @@ def run_file(path: Path) -> types.ModuleType:
     return module
 
 
-def guarded(name: object, call: Callable[[], Any]) -> Any:
+def guarded(name: object, call: Callable[[], Any], what: str = "") -> Any:
     """Turns whatever the user's code raises into one message."""
     try:
         return call()
@@ -60,7 +60,7 @@ def guarded(name: object, call: Callable[[], Any]) -> Any:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame.lineno for frame in frames if Path(frame.filename) == Path(str(name))]
         where = f"{name}, line {own[-1]}" if own else name
-        raise InputError(f"{where}: failed with {type(error).__name__}: {error}") from error
+        raise InputError(f"{where}: {what}failed with {type(error).__name__}: {error}") from error
 
 
 def origin(part: type) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 LARGEST = 2**63 - 1  # that fits one of JAX's integers
 _PARSERS = {bool: flags.BooleanParser(), int: flags.IntegerParser(), float: flags.FloatParser()}
@@ -105,7 +105,7 @@ def _as_type_of(default: Any, name: str, value: Any) -> Any:
     kind, given = type(default), value
     if isinstance(value, str) and kind in _PARSERS:
         with contextlib.suppress(ValueError):
-            value = _PARSERS[kind].parse(value)
+            value = _PARSERS[kind].parse(value)  # type: ignore[attr-defined]
     elif isinstance(value, str) and kind is not str:
         value = _literal(value)
         if kind is tuple and isinstance(value, str):  # words, as in relu,tanh

@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 
 def cache_dir(*parts: str) -> Path:

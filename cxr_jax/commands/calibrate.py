@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cxr_jax.base import cpu
-from cxr_jax.base.console import progress, say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say
 from cxr_jax.commands.evaluate import READING, other_source
 from cxr_jax.commands.shared import MODEL, AddFlag
 from cxr_jax.config import override
@@ -21,18 +20,20 @@ from cxr_jax.data.xray.guards import Guards
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.measures import escape_markdown, markdown_table, text_table
-from cxr_jax.findings.sensitivity import for_each_finding
+from cxr_jax.findings.names import for_each_finding
 from cxr_jax.models.classifier.classifier import Classifier, cleared_views
 from cxr_jax.models.classifier.decisions import FEWEST_CASES, support
 from cxr_jax.models.classifier.examples import Labels, link_patients
 from cxr_jax.models.classifier.site import FEWEST_STUDIES, Aim, Outcome, Site, fit_site
 from cxr_jax.pipeline.part import Part
+from cxr_jax.reporting.external import read_unseen
 from cxr_jax.reporting.model_card import model_card
 from cxr_jax.store.export import check_output, check_words, write_export
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.hub import BUILTIN, local_folder
 from cxr_jax.store.seen import Seen, identities
 from cxr_jax.system import System
+from cxr_jax.training.classifier import labels_of, say_counts
 
 OVERRIDES = "Say where a table's images are with --config.data.images=FOLDER."
 HEADINGS = ("Finding", "Cases", "Expected", "Threshold", "Sensitivity", "Specificity", "PPV", "NPV")
@@ -69,10 +70,6 @@ def run(
     names = experiment.finding_names
     aims = _aims(sensitivity, specificity, names)
     check_words(system, run)
-
-    # Imported here because they need TensorFlow, which a mistyped flag should not wait for.
-    from cxr_jax.reporting.external import read_unseen
-    from cxr_jax.training.classifier import labels_of, say_counts
 
     unseen = read_unseen(system, run, other_source(system, data, overrides or {}))
     part = _as_predict_reads(unseen.part, experiment.preparation, run.guards(), data)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.commands.score import scoring_flags
 from cxr_jax.commands.shared import AddFlag, comma_separated
 from cxr_jax.reporting.compare.comparison import compare_runs, rank_on_validation

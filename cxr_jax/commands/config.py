@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 
 from cxr_jax.commands.shared import ANY_KEY, AddFlag
+from cxr_jax.config import load_config, override, parts
+from cxr_jax.encoders.families import families
+from cxr_jax.models.decoders import systems
 
 OVERRIDES = ANY_KEY
 
@@ -12,11 +15,6 @@ def flags(add: AddFlag) -> None:
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None) -> None:
-    # These need JAX, which `--help` should not wait for.
-    from cxr_jax.config import load_config, override, parts
-    from cxr_jax.encoders.families import families
-    from cxr_jax.models.decoders import systems
-
     values = override(load_config(config)[0], overrides or {})
     for title, keys in parts(values.system, values.encoder.name).items():
         print(f"# {title}")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from cxr_jax.base import cpu
 from cxr_jax.base.compilation import use_compilation_cache
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.commands.shared import DECODE_KEYS, AddFlag, scoring_flags, with_labeler
 from cxr_jax.config import DATA_PATHS, PRETRAINED, extra_sources

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from cxr_jax.base.console import say
+from cxr_jax.base.messages import say
 from cxr_jax.commands.shared import MODEL, AddFlag
 from cxr_jax.config import PRETRAINED
 from cxr_jax.reporting.model_card import model_card

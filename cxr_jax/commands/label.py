@@ -4,8 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.commands.shared import AddFlag
 from cxr_jax.data.tables.rows import format_csv, listing
 from cxr_jax.evaluation.report_files import Record, check_id_column, read_reports

@@ -9,9 +9,8 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from cxr_jax.base.console import progress, say, warn
 from cxr_jax.base.cpu import keep_freed_memory
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say, warn
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
 from cxr_jax.data.context import COLUMNS, Context, context_of_rows
 from cxr_jax.data.read_study import ReadStudy

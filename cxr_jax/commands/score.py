@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.base.storage import read_json
 from cxr_jax.commands.label import FINDINGS, finding_names, labeler_flag
 from cxr_jax.commands.shared import AddFlag, comma_separated

@@ -6,8 +6,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.commands.shared import DECODE_KEYS, MODEL, AddFlag
 from cxr_jax.inference.app_access import allowed_name, is_loopback
 from cxr_jax.inference.predictor import Predictor

@@ -13,13 +13,8 @@ DECODE_KEYS = "Change decoding with --config.decode.KEY=VALUE."
 def scoring_flags(add: AddFlag) -> None:
     """Adds the flags by which `train` and `evaluate` choose a labeler and further scores."""
     add("--labeler", metavar="NAME", help="rules (default), chexbert or chexbert:FILE")
-    add(
-        "--scores",
-        type=comma_separated,
-        default=[],
-        metavar="NAMES",
-        help="more scores: meteor,bertscore,radgraph",
-    )
+    example = "more scores: meteor,bertscore,radgraph"
+    add("--scores", type=comma_separated, default=[], metavar="NAMES", help=example)
 
 
 def with_labeler(overrides: Mapping[str, str] | None, labeler: str | None) -> dict[str, str]:

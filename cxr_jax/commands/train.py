@@ -9,7 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cxr_jax.base import cpu, devices
+from cxr_jax.base import cpu, devices, hosts
 from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.commands.shared import ANY_KEY, AddFlag, scoring_flags, with_labeler
 from cxr_jax.config import load_config
@@ -118,7 +118,7 @@ def run(
     scores: Sequence[str] = (),
 ) -> None:
     cpu.tune()
-    devices.join_hosts()
+    hosts.join_hosts()
     train(
         config, workdir, overrides=with_labeler(overrides, labeler), scores=scores, profile=profile
     )

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Self
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import MAX_VIEWS, Study
 from cxr_jax.data.tables.cells import or_blank

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.data.study import FRONTAL, LATERAL
 from cxr_jax.data.xray.guards import ADULT_AGE, UPRIGHT, Guards, Pose

@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.study import SPLITS, Study
 from cxr_jax.data.tables.cells import id_key, short_id

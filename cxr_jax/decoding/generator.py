@@ -18,11 +18,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from cxr_jax.decoding.program import program
+from cxr_jax.base.devices import program
 from cxr_jax.decoding.search import Rules, StepFunction, beam_search, greedy
 from cxr_jax.encoders.images import Images
-from cxr_jax.models.backbone import Variables
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Captioner, Variables
 from cxr_jax.models.decoder import Findings, Tokens
 from cxr_jax.text.protocols import Protocol
 from cxr_jax.text.vocabulary import BOS, PAD, Vocabulary

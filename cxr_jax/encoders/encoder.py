@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.pixels import PREPARATIONS, RAD_DINO, STANDARD, Preparation
 from cxr_jax.encoders.families import get_family
 from cxr_jax.encoders.family import Family

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt8
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.weights import RANDOM, SETTING, Shapes, iter_tensors, locate, tensors_sha256

@@ -60,9 +60,9 @@ class StudyTrunk:
         return Images(jax.tree.map(lambda x: x[rows], features), views)
 
 
-def image_trunk(family: Family, dtype: Any, plain: bool = False) -> Callable[[Pixels], Activations]:
+def image_trunk(family: Family, dtype: Any) -> Callable[[Pixels], Activations]:
     """Returns a function that encodes one image on one device. Threads may share it."""
-    fast = devices.takes_fast_paths() and not plain
+    fast = devices.takes_fast_paths()
     leaves, tree = jax.tree.flatten(_params(family, dtype, fast))
     for index, leaf in enumerate(leaves):  # each frees the memory that the next one takes
         leaves[index] = jax.device_put(leaf).block_until_ready()
@@ -70,7 +70,7 @@ def image_trunk(family: Family, dtype: Any, plain: bool = False) -> Callable[[Pi
 
     @devices.without_tf32
     def encode(params: PyTree, pixels: UInt8[Array | np.ndarray, "size size"]) -> Activations:
-        features = family.trunk(params, pixels[None], fast)
+        features = family.trunk(params, pixels[None], fast)  # type: ignore[arg-type]
         return {name: x[0].astype(FEATURE_DTYPE) for name, x in features.items()}
 
     call = jax.jit(encode) if family.IN_JAX else encode

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import read_json
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -103,7 +102,7 @@ def read_settings(source: str, filename: str, optional: bool = False) -> dict[st
 
 def stored_shapes(path: Path) -> Shapes:
     """Returns the shape of every tensor, without reading its numbers."""
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for shard in sorted(set(_tensor_files(path).values())):
         with _open(shard) as file:
             shapes |= {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118

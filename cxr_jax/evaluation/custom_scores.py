@@ -3,14 +3,13 @@
 import dataclasses
 import inspect
 import re
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cxr_jax.base import plugins
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 Function = TypeVar("Function", bound=Callable[[list[str], list[str]], Any])
 Values = dict[str, np.ndarray]  # a lone value has the key ""
@@ -66,28 +65,13 @@ class CustomScore:
         return self.label + name.removeprefix(self.name).replace("_", " ")
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Values:
-        try:
-            result = function(*arguments)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{_place(error, function)}the score {self.name} failed with "
-                f"{type(error).__name__}: {error}"
-            ) from error
+        file = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_filename", "plugin")
+        result = plugins.guarded(file, lambda: function(*arguments), f"the score {self.name} ")
         named = result.items() if isinstance(result, Mapping) else [("", result)]
         try:
             return {re.sub(r"\W+", "_", str(key)): np.asarray(x, float) for key, x in named}
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"the score {self.name} must give numbers ({error})") from error
-
-
-def _place(error: Exception, function: Callable[..., Any]) -> str:
-    """Returns the last line that ran in the function's own file, and not in a library."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    own = [frame for frame in frames if code and frame.filename == code.co_filename] or frames[:1]
-    return f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
 
 
 _SCORES: dict[str, CustomScore] = {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from cxr_jax.base.console import warn
+from cxr_jax.base.messages import warn
 from cxr_jax.findings.labelers import Labeler, Rules, asserted_by
 from cxr_jax.findings.names import NO_FINDING, OBSERVATIONS
 from cxr_jax.findings.terms import knows

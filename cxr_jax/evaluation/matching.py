@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.data.datasets.iu_xray import mesh_labels
 from cxr_jax.data.tables.cells import id_key, or_blank, study_number
 from cxr_jax.data.tables.formats import fold

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.evaluation.custom_scores import CustomScore, custom_scores
 
 # RadEval's others repeat a score of ours (`bleu`, `f1chexbert`), or are for CT or mammography.

@@ -56,20 +56,13 @@ def percentiles(scores: Float[np.ndarray, " resamples"]) -> list[float]:
     return np.percentile(scores[np.isfinite(scores)], [2.5, 97.5]).tolist()
 
 
-def paired_test(
-    a: Tally, b: Tally, pool: Pool, patients: Patients = None
-) -> dict[str, dict[str, float]]:
-    """Returns each score's difference, a - b, and its two-sided p, by swapping outputs at random.
-
-    Unlike a bootstrap's, this p stays valid on a handful of patients.
-    """
-    return paired_tests(a, [b], pool, patients)[0]
-
-
 def paired_tests(
     a: Tally, others: Sequence[Tally], pool: Pool, patients: Patients = None
 ) -> list[dict[str, dict[str, float]]]:
-    """Runs `paired_test` against each of several tallies, which share the draws."""
+    """Returns for each other tally each score's difference from `a`, and its two-sided p.
+
+    Outputs are swapped at random. Unlike a bootstrap's, this p is valid on a handful of patients.
+    """
     gaps = [{name: a[name] - b[name] for name in a} for b in others]
     swaps = zip(others, _weighted_sums(gaps, patients, _coin) if others else [], strict=True)
     return [_test(total(a), total(b), moved, pool) for b, moved in swaps]

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from cxr_jax import __version__
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.tables.cells import short_id
 from cxr_jax.evaluation import finding_scores, resampling

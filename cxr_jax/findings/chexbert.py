@@ -8,9 +8,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import progress
-from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
+from cxr_jax.base.messages import InputError, progress
 from cxr_jax.base.storage import cache_dir, file_sha256
 from cxr_jax.findings.labeler import RULES_NAME, Status, label
 from cxr_jax.findings.names import NO_FINDING, SUPPORT_DEVICES

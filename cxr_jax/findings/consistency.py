@@ -14,10 +14,7 @@ from cxr_jax.findings.signs import DEVICE_SIGNS, VAGUE_SIGNS
 from cxr_jax.findings.words import plain
 
 # To deny a sign is to deny its kinds too.
-_KINDS = {
-    "opacity": ("airspace disease", "consolidation"),
-    "airspace disease": ("consolidation",),
-}
+_KINDS = {"opacity": ("airspace disease", "consolidation"), "airspace disease": ("consolidation",)}
 _OPPOSITES = {"low volume": "hyperinflation", "hyperinflation": "low volume"}
 
 # "Otherwise clear" leaves room for what has been said already, and for nothing that follows.

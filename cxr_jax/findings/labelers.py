@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.findings import labeler
 from cxr_jax.findings.chexbert import CheXbert, open_chexbert
 from cxr_jax.findings.labeler import RULES_NAME, Status

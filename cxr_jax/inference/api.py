@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.plugins import load_plugin
 from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.data.study import MAX_VIEWS
@@ -36,11 +35,7 @@ class Model:
         self._predictor = Predictor(folder, overrides)
 
     def generate(
-        self,
-        studies: Studies,
-        *,
-        guards: bool = True,
-        sensitivity: Sensitivity | None = None,
+        self, studies: Studies, *, guards: bool = True, sensitivity: Sensitivity | None = None
     ) -> list[Report]:
         """Returns a report for each study, which is one image, or a list of one or two.
 

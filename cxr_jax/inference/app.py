@@ -18,7 +18,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import LATERAL_ALONE

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 
 def is_loopback(host: str) -> bool:

@@ -16,8 +16,7 @@ from typing import Any
 
 import filelock
 
-from cxr_jax.base.console import progress, say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say
 from cxr_jax.base.storage import file_sha256, fingerprint, write_text
 from cxr_jax.data.read_study import ReadStudy
 from cxr_jax.data.tables.rows import format_csv

@@ -16,14 +16,13 @@ from jaxtyping import Float
 
 from cxr_jax import __version__
 from cxr_jax.base.compilation import use_compilation_cache
-from cxr_jax.base.console import warn
+from cxr_jax.base.cores import ahead
 from cxr_jax.base.devices import without_tf32
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.storage import file_sha256, fingerprint
 from cxr_jax.data.context import NO_CONTEXT, Context
 from cxr_jax.data.read_study import ReadStudy, add_context, read_study
 from cxr_jax.data.study import MAX_VIEWS
-from cxr_jax.data.xray.files import READERS, ahead
 from cxr_jax.data.xray.source import Source
 from cxr_jax.encoders.images import Images
 from cxr_jax.encoders.trunk import image_trunk
@@ -59,10 +58,7 @@ class Predictor:
         run.check_pretrained(experiment, decodes)
         self._system = System(experiment, read_model(run.model_file, experiment, decodes))
         self._guards = run.guards()
-        # The least rounding changes a sampled text, so an older model keeps the form that it had.
-        is_sampled = decodes and experiment.config.decode.samples > 0
-        plain = is_sampled and run.header()["format_version"] < 3
-        self._trunks = [image_trunk(x, experiment.dtype, plain) for x in experiment.encoder.parts]
+        self._trunks = [image_trunk(part, experiment.dtype) for part in experiment.encoder.parts]
         has_classifier = experiment.has_classifier
         self.config = experiment.config
         self.system: str = self.config.system
@@ -131,7 +127,7 @@ class Predictor:
         self, items: Sequence[Item], read: Callable[[Item], ReadStudy]
     ) -> Generator[EncodedStudy | InputError, None, None]:
         """Yields each item's study or its error, while the next few are read and encoded."""
-        return ahead(lambda item: self.encode(read(item)), items, READERS)
+        return ahead(lambda item: self.encode(read(item)), items)
 
     def cells(self, images: Images) -> Float[np.ndarray, "views rows columns channels"]:
         """Returns the whole encoder's grid for each view of a study, tuned blocks included."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cxr_jax import __version__
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.dicom_file import Dataset, open_dicom, uid
 from cxr_jax.data.xray.header import read_header
 from cxr_jax.data.xray.source import image_format

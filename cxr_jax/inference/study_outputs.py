@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.base.storage import atomic, file_sha256, fingerprint
 from cxr_jax.data.context import Context
 from cxr_jax.data.read_study import ReadStudy

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import file_sha256, fingerprint, read_json
 from cxr_jax.encoders.weights import RANDOM, iter_tensors, locate, tensors_sha256
 from cxr_jax.models.llama import Architecture

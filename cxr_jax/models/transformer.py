@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.products import Dense
 from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.attention import Vectors

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.data.splits import Parts
 from cxr_jax.data.study import Study
 from cxr_jax.data.tables.rows import listing

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import progress
+from cxr_jax.base.messages import progress
 from cxr_jax.data.study import Study
 from cxr_jax.encoders.family import Activations
 from cxr_jax.encoders.images import Images

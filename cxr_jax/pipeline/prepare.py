@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import progress, say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say, warn
 from cxr_jax.base.storage import cache_dir
 from cxr_jax.data.study import Study
 from cxr_jax.data.xray.pixels import Preparation

@@ -13,7 +13,7 @@ import numpy as np
 from absl import logging
 
 from cxr_jax.base.cores import cores
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, cache_dir, file_sha256, fingerprint, read_json, write_json
 from cxr_jax.data.study import Study
 from cxr_jax.data.xray.pixels import PIXELS_VERSION, Pixels, Preparation, is_blank, pixel_key

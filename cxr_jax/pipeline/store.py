@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, cache_dir
 from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array
 
 from cxr_jax.base import devices
-from cxr_jax.base.errors import InputError
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.base.messages import InputError
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation import controls
 from cxr_jax.models.attention import masked_mean
@@ -19,10 +19,10 @@ from cxr_jax.models.backbone import Variables
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.pipeline.part import Part
 from cxr_jax.reporting import scoring
-from cxr_jax.reporting.classifier_facts import classifier_facts
 from cxr_jax.reporting.details import Case, Details, choose_cases, choose_pictured
 from cxr_jax.reporting.pages import decisions, evidence_record
 from cxr_jax.reporting.results import TEST, Assessment, style_keys
+from cxr_jax.reporting.scoring import classifier_facts
 from cxr_jax.system import System
 from cxr_jax.training.corpus import with_context, with_reports
 from cxr_jax.training.extra import Extra

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from cxr_jax.base.console import progress
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.cores import ahead
+from cxr_jax.base.messages import InputError, progress
 from cxr_jax.base.storage import atomic
 from cxr_jax.data.read_study import read_study
 from cxr_jax.data.study import Study
-from cxr_jax.data.xray.files import ahead
 from cxr_jax.data.xray.guards import Guards
 from cxr_jax.data.xray.pixels import Pixels, Preparation
 from cxr_jax.reporting.figures import Attention

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from cxr_jax.base.compilation import use_compilation_cache
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import file_sha256, fingerprint, flatten, read_json, write_json
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.datasets.registry import read_any

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cxr_jax import __version__
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.evaluation.controls import CONTROLS
 from cxr_jax.evaluation.measures import Measure, escape_markdown, markdown_table, measure
 from cxr_jax.models.classifier.classifier import cleared_views
-from cxr_jax.reporting.classifier_facts import classifier_facts
+from cxr_jax.reporting.scoring import classifier_facts
 from cxr_jax.reporting.summary import Style, clearing_rows, sources_of, styles_of
 from cxr_jax.store.export import CARD
 from cxr_jax.store.folder import RunFolder

@@ -18,7 +18,7 @@ from PIL import Image
 
 from cxr_jax import __version__
 from cxr_jax.decoding.writers.phrases import phrase, rank
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.evaluation.controls import format_p
 from cxr_jax.findings.labeler import Status, mentions
 from cxr_jax.findings.names import FURTHER, GROUPS, NO_FINDING

@@ -18,7 +18,7 @@ from PIL import Image
 from cxr_jax.base.storage import atomic
 from cxr_jax.data.read_study import CHILD, LATERAL_ALONE, TWO_FRONTALS, Status
 from cxr_jax.data.xray.pixels import Pixels
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.terms import clinical_name
 from cxr_jax.reporting.figures import ATTENTION, EVIDENCE, Attention, Evidence, Sheet, heat_levels
@@ -91,8 +91,7 @@ class Report(Prediction):
         return "\n".join([*lines, f"({self.notice}.)"])
 
     def _repr_png_(self) -> bytes:
-        file = io.BytesIO()
-        draw(self).save(file, "PNG")
+        draw(self).save(file := io.BytesIO(), "PNG")
         return file.getvalue()
 
     def _repr_html_(self) -> str:

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import read_json, write_json, write_text
 from cxr_jax.data.study import Study
 from cxr_jax.data.tables.rows import format_csv, read_table
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.evaluation.controls import shuffled_order
 from cxr_jax.experiment import Experiment
 from cxr_jax.findings.labeler import asserted
@@ -22,7 +21,6 @@ from cxr_jax.reporting.run_page import render_run_page
 from cxr_jax.reporting.summary import format_summary
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.scores import RESULTS, set_aside
-from cxr_jax.training.history import write_scalars
 
 # These entries of the metrics need the model or the data, and stay as they are without them.
 _MEASURED = (
@@ -39,8 +37,6 @@ def publish(results: Results, folder: Path) -> None:
     write_json(folder / "studies.json", results.assessment.details)
     write_json(folder / "metrics.json", results.metrics)  # after the tables, which it vouches for
     _save_figures(results, folder / "figures")
-    if results.history and not (folder / "tensorboard").exists():
-        write_scalars(folder / "tensorboard", results.history)
     write_text(folder / "report.html", render_run_page(results))
     print(format_summary(results.metrics))
     say(f"The run's page: {folder / 'report.html'}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from cxr_jax.base.storage import file_sha256
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.evaluation.scorer import Scorer, signature
 from cxr_jax.experiment import Experiment
 from cxr_jax.reporting import scoring

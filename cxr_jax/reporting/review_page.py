@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.tables.rows import read_table
 from cxr_jax.reporting.pages import Record, pictures_record, render, study_record

@@ -1,5 +1,6 @@
 """Scores a system's predictions beside their controls: the text, and the probabilities."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,14 +8,19 @@ import numpy as np
 from scipy.stats import binomtest
 
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.writers.prediction import Prediction
+from cxr_jax.decoding.writers.writer import Prediction
 from cxr_jax.evaluation.controls import blind_controls, shuffled_order
 from cxr_jax.evaluation.finding_scores import truth_table
-from cxr_jax.evaluation.groups import groups_of
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known, probability_scores
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.experiment import Experiment
 from cxr_jax.findings.terms import PNEUMOTHORAX, is_acute, known_as
+from cxr_jax.models.classifier.views import CASES, LATERAL, PA
+from cxr_jax.system import System
+
+UNKNOWN = "unknown"
+AGE_BANDS = {18: "under 18", 40: "18 to 39", 60: "40 to 59", 80: "60 to 79", 121: "80 and over"}
+_SEXES = {"f": "female", "female": "female", "m": "male", "male": "male", "": UNKNOWN}
 
 
 def scored_texts(experiment: Experiment, predictions: Sequence[Prediction]) -> list[str]:
@@ -154,3 +160,67 @@ def _share(cleared: np.ndarray) -> dict[str, Any]:
 
 def _probabilities(scorer: Scorer, predictions: Sequence[Prediction]) -> np.ndarray:
     return np.array([[each.probabilities[name] for name in scorer.names] for each in predictions])
+
+
+def groups_of(studies: Sequence[Study]) -> dict[str, dict[str, list[int]]]:
+    """Returns, for each trait that the source has, the indices of the studies in each group."""
+    groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, study in enumerate(studies):
+        sex = study.sex.lower()
+        traits = {
+            "view": study.view or UNKNOWN,
+            "sex": _SEXES.get(sex, sex),
+            "age": _band(study.years),
+        }
+        for trait, name in traits.items():
+            groups[trait][name].append(index)
+    return {
+        trait: dict(sorted(members.items(), key=lambda item: (item[0] != "under 18", item[0])))
+        for trait, members in groups.items()
+        if members.keys() != {UNKNOWN}
+    }
+
+
+def _band(years: float | None) -> str:
+    if years is None:
+        return UNKNOWN
+    return next(name for limit, name in AGE_BANDS.items() if years < limit)
+
+
+def classifier_facts(system: System, views: int = 2) -> dict[str, Any]:
+    """Returns each finding's figures. Those outside `by_view` are for this many views."""
+    classifier, locator = system.weights.classifier, system.weights.locator
+    if not classifier or not classifier.calibration.support.any():  # older `best` measured none
+        return {}
+    names, tables = system.experiment.finding_names, classifier.calibration
+    support = np.asarray(tables.support)
+    cases = classifier.view_tests.cases()
+    pair = CASES.index((PA, LATERAL))
+    usual = pair if views > 1 and pair in cases.values() else CASES.index((PA,))
+
+    def figures(case: int, finding: int) -> dict[str, Any]:
+        return {
+            "auc": float(tables.auc[case, finding]) or None,
+            "cases": int(support[case, finding]),
+            "assessed": bool(tables.assessed[case, finding]),
+        }
+
+    facts: dict[str, Any] = {
+        "classifier": {
+            name: figures(usual, i) | {"by_view": {v: figures(x, i) for v, x in cases.items()}}
+            for i, name in enumerate(names)
+        },
+        "located": list(system.located),
+    }
+    if locator:
+        facts["locator"] = {
+            name: {
+                "boxes": int(locator.boxes[i]),
+                "hits": float(locator.hits[i]),
+                "blind_hits": float(locator.blind_hits[i]),
+                "located": bool(locator.located[i]),
+            }
+            for i, name in enumerate(names)
+            if locator.boxes[i]
+        }
+    return facts

@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree, UInt8
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import atomic, write_text
 from cxr_jax.config import DATA_PATHS, override
 from cxr_jax.data.study import MAX_VIEWS

@@ -11,16 +11,8 @@ import filelock
 from ml_collections import ConfigDict
 
 from cxr_jax import __version__
-from cxr_jax.base import devices
-from cxr_jax.base.errors import InputError
-from cxr_jax.base.storage import (
-    clear_partials,
-    file_sha256,
-    flatten,
-    read_json,
-    write_json,
-    write_text,
-)
+from cxr_jax.base import devices, storage
+from cxr_jax.base.messages import InputError
 from cxr_jax.config import KEYS, base_config, override
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.study import SPLITS
@@ -32,17 +24,9 @@ from cxr_jax.evaluation.controls import beats_blind
 from cxr_jax.experiment import Experiment, Setup
 from cxr_jax.models.decoders import systems
 from cxr_jax.models.weights import Weights
-from cxr_jax.store import formats, local_weights
+from cxr_jax.store import formats, local_weights, scores
 from cxr_jax.store.formats import OWN_VOCABULARY
 from cxr_jax.store.model_file import read_model, write_model
-from cxr_jax.store.scores import (
-    MODEL_FILE,
-    RESULTS,
-    SUPERSEDED,
-    are_current,
-    read_history,
-    set_aside,
-)
 from cxr_jax.system import System
 from cxr_jax.text.vocabulary import Vocabulary
 
@@ -58,7 +42,7 @@ _FIRST = (
 _LATER = (
     *("split.json", "history.jsonl", "checkpoints", "*.safetensors", "tensorboard", "profile"),
     "tuning",
-    *(SUPERSEDED, *RESULTS),
+    *(scores.SUPERSEDED, *scores.RESULTS),
 )
 CONTENTS = _FIRST + _LATER
 _STUDY_KEYS = {"id", "patient", "report", "labels", "images"}
@@ -90,7 +74,7 @@ class RunFolder:
             if devices.is_writer():
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock.acquire()
-                clear_partials(self.path)
+                storage.clear_partials(self.path)
         except filelock.Timeout:
             raise InputError(f"{self.path}: another process is using this run folder.") from None
         try:
@@ -110,13 +94,13 @@ class RunFolder:
                     )
         if not self.exists:  # it keeps the precision that `auto` becomes here, wherever it moves
             return override(config, {"precision": devices.resolve_precision(config.precision)})
-        old, new = (dict(flatten(each.to_dict())) for each in (self.config(), config))
+        old, new = (dict(storage.flatten(each.to_dict())) for each in (self.config(), config))
         # Where a key is younger than the run, today's default is not a wish for change.
-        usual = dict(flatten(base_config(config.data.dataset, config.system).to_dict()))
+        usual = dict(storage.flatten(base_config(config.data.dataset, config.system).to_dict()))
         usual["encoder.preparation"] = default_preparation(
             config.encoder.name, config.encoder.weights
         )
-        younger = formats.ADDED_KEYS.keys() - dict(flatten(self.header()["config"])).keys()
+        younger = formats.ADDED_KEYS.keys() - dict(storage.flatten(self.header()["config"])).keys()
         changed = [
             k for k in new if old.get(k) != new[k] and not (k in younger and new[k] == usual[k])
         ]
@@ -145,10 +129,10 @@ class RunFolder:
         if experiment.language_model:
             header[formats.LANGUAGE_MODEL] = experiment.language_model.digest
         settings = (config or experiment.config).to_dict()
-        write_json(self.path / "config.json", {**header, **more, "config": settings})
+        storage.write_json(self.path / "config.json", {**header, **more, "config": settings})
         experiment.vocabulary.save(self.path / "vocabulary.json")
         if experiment.wording is not None:
-            write_json(self.path / "wording.json", experiment.wording)
+            storage.write_json(self.path / "wording.json", experiment.wording)
         if experiment.own_vocabulary:
             experiment.own_vocabulary.save(self.path / OWN_VOCABULARY)
 
@@ -156,7 +140,7 @@ class RunFolder:
         header = self.header()
         if header["config"]["train"]["epochs"] != epochs:
             header["config"]["train"]["epochs"] = epochs
-            write_json(self.path / "config.json", header)
+            storage.write_json(self.path / "config.json", header)
 
     def header(self) -> dict[str, Any]:
         """Reads config.json as it is stored."""
@@ -197,7 +181,7 @@ class RunFolder:
             finding_names=tuple(names),
             borrowed_findings=tuple(borrowed),
             vocabulary=Vocabulary.load(self.path / "vocabulary.json"),
-            wording=read_json(wording) if wording.exists() else None,
+            wording=storage.read_json(wording) if wording.exists() else None,
             own_vocabulary=Vocabulary.load(own) if own.exists() else None,
         )
 
@@ -207,7 +191,7 @@ class RunFolder:
 
     def split(self) -> dict[str, list[dict[str, Any]]]:
         path = self.path / "split.json"
-        split = read_json(path)
+        split = storage.read_json(path)
         try:
             if all(entry.keys() >= _STUDY_KEYS for name in SPLITS for entry in split[name]):
                 return split
@@ -217,19 +201,21 @@ class RunFolder:
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         if devices.is_writer():
-            write_text(self.path / "history.jsonl", "".join(json.dumps(r) + "\n" for r in history))
+            storage.write_text(
+                self.path / "history.jsonl", "".join(json.dumps(r) + "\n" for r in history)
+            )
 
     def history(self) -> list[dict[str, Any]]:
-        return read_history(self.path)
+        return scores.read_history(self.path)
 
     @property
     def model_file(self) -> Path:
-        return self.path / MODEL_FILE
+        return self.path / scores.MODEL_FILE
 
     def write_weights(self, weights: Weights, experiment: Experiment) -> None:
         """Writes the model, once the results of the one that it replaces are set aside."""
         if self.model_file.exists():
-            set_aside(self.path, file_sha256(self.model_file))
+            scores.set_aside(self.path, storage.file_sha256(self.model_file))
         write_model(self.model_file, weights, experiment)
 
     def weights(self, experiment: Experiment) -> Weights:
@@ -240,10 +226,10 @@ class RunFolder:
     def metrics(self) -> dict[str, Any]:
         """Reads the scores, or returns none if they are not of the model that is here now."""
         file = self.path / "metrics.json"
-        metrics = read_json(file) if file.exists() else {}
+        metrics = storage.read_json(file) if file.exists() else {}
         if not isinstance(metrics, dict):
             raise InputError(f"{file}: damaged, or not the scores of a run")
-        return metrics if metrics and are_current(metrics, self.path) else {}
+        return metrics if metrics and scores.are_current(metrics, self.path) else {}
 
     def beat_blind_controls(self) -> bool | None:
         """Returns whether the model's findings beat the blind controls, if that is known."""

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
+from cxr_jax.base.messages import InputError
 
 BUILTIN = "builtin"  # the model that ships with the package
 

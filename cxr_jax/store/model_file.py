@@ -10,7 +10,7 @@ from flax.traverse_util import unflatten_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, fingerprint
 from cxr_jax.encoders.weights import tensors_sha256
 from cxr_jax.experiment import Experiment

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.writers.stock import MIN_PATIENTS
+from cxr_jax.decoding.writers.consensus import MIN_PATIENTS
 from cxr_jax.experiment import Setup
 from cxr_jax.text.identifiers import REMOVED
 from cxr_jax.text.protocols import Protocol

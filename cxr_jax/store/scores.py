@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import file_sha256
 
 MODEL_FILE = "model.safetensors"

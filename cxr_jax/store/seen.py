@@ -11,8 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.base.storage import read_json, write_json
 from cxr_jax.data.datasets.custom.studies import layout
 from cxr_jax.data.splits import patient_key

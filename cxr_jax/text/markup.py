@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 _Rules = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]  # patterns, and replacements
 

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.text.vocabulary import SPECIALS, UNK, Vocabulary
 
 UNKNOWN = SPECIALS[UNK]

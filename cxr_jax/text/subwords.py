@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.text.protocols import Report
 
 Tokenizer = Any  # of the `tokenizers` library, which is imported only when one is needed

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self, SupportsInt
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import read_json, write_json
 
 PAD, BOS, EOS, UNK = 0, 1, 2, 3

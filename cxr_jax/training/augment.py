@@ -15,7 +15,7 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8, UInt32
 
 from cxr_jax.base import plugins
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.encoders.family import Activations
 from cxr_jax.encoders.trunk import StudyTrunk
 from cxr_jax.experiment import Experiment

@@ -15,7 +15,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from cxr_jax.base import devices
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, clear_partials
 from cxr_jax.training.history import History
 from cxr_jax.training.step import State, Totals
@@ -94,8 +94,7 @@ class Checkpoints:
         self.wanted = {len(history), best_epoch}
         arrays = _by_path(jax.device_get(state))
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(arrays),
-            history=ocp.args.JsonSave({"epochs": history}),
+            state=ocp.args.StandardSave(arrays), history=ocp.args.JsonSave({"epochs": history})
         )
         try:
             _try_writing(self.folder, [METADATA_BYTES, *(x.nbytes for x in arrays.values())])

@@ -14,10 +14,10 @@ from jaxtyping import Array, Float
 from PIL import Image
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import say
+from cxr_jax.base.devices import program
+from cxr_jax.base.messages import say
 from cxr_jax.data.splits import patient_key
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.program import program
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.finding_scores import truth_table
 from cxr_jax.evaluation.measures import text_table
@@ -124,7 +124,7 @@ class ClassifierFit:
 
 def labels_of(experiment: Experiment, studies: Sequence[Study]) -> Labels:
     reports, labels = [s.report for s in studies], [s.labels for s in studies]
-    return np.float32(truth_table(reports, labels, experiment.finding_names, experiment.labeler))
+    return truth_table(reports, labels, experiment.finding_names, experiment.labeler).astype("f4")
 
 
 def say_counts(experiment: Experiment, studies: Sequence[Study]) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.config import extra_sources
 from cxr_jax.data.context import prior_rows, warn_of_unknown_order
 from cxr_jax.data.datasets.dataset import Source

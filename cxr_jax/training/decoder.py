@@ -17,8 +17,7 @@ from cxr_jax.training.batches import Feed, Stream, Texts
 from cxr_jax.training.corpus import with_context, with_reports
 from cxr_jax.training.job import Job
 from cxr_jax.training.loop import Trainer, mean_losses
-from cxr_jax.training.rewards import Reward, parse_rewards
-from cxr_jax.training.self_critical import Critic
+from cxr_jax.training.self_critical import Critic, Reward, parse_rewards
 from cxr_jax.training.step import Stepper, Training
 
 VALIDATION_SCORES = ("bleu_4", "rouge_l", "cider", "finding_f1", "distinct")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.base.storage import fingerprint, read_json
 from cxr_jax.config import extra_sources
 from cxr_jax.data.datasets.dataset import Source

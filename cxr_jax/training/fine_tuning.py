@@ -11,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from ml_collections import ConfigDict
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import flatten
 from cxr_jax.config import PRETRAINED, override
 from cxr_jax.data.datasets.registry import get_dataset

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import progress, say
+from cxr_jax.base.messages import progress, say
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import CELLS
 from cxr_jax.models.backbone import Variables

@@ -1,6 +1,5 @@
 """Chooses among a run's epochs, and shows them in the terminal and in TensorBoard."""
 
-import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -78,12 +77,6 @@ class Board:
         for event in events:
             self.writers[folder].write(event.SerializeToString())
         self.writers[folder].flush()
-
-
-def write_scalars(folder: Path, history: History) -> None:
-    """Writes a finished history."""
-    with contextlib.closing(Board(folder)) as board:
-        board.write_epochs(history)
 
 
 def _tag(name: str) -> str:

@@ -13,15 +13,14 @@ from jaxtyping import Array, PyTree
 
 from cxr_jax.base import devices
 from cxr_jax.base.cores import cores
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import write_json
 from cxr_jax.data.xray.guards import Guards
 from cxr_jax.data.xray.pixels import Pixels
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import Experiment, Setup
 from cxr_jax.models.attention import masked_mean
-from cxr_jax.models.backbone import Backbone, Variables
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Backbone, Captioner, Variables
 from cxr_jax.models.weights import Weights
 from cxr_jax.pipeline.corpus import Corpus
 from cxr_jax.pipeline.part import Part
@@ -189,8 +188,8 @@ def _fitted_before(job: Job) -> Weights | None:
     # Formats 1 and 2 kept the classifier among the decoder's constants.
     arrays, prefix = saved.read(epoch)[0], "constants-classifier-"
     old = {path.removeprefix(prefix): x for path, x in arrays.items() if path.startswith(prefix)}
-    names, nothing = job.experiment.finding_names, {"params": {}, "constants": {}}
-    return Weights(nothing, old_classifier(old, names)) if old else None
+    nothing: Variables = {"params": {}, "constants": {}}
+    return Weights(nothing, old_classifier(old, job.experiment.finding_names)) if old else None
 
 
 def _without_decoder(weights: Weights) -> Weights:

@@ -16,8 +16,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import progress, say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say
 from cxr_jax.models.backbone import Variables
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.training.checkpoints import Checkpoints, Position

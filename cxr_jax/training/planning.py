@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.study import Study
-from cxr_jax.decoding.writers.stock import MIN_PATIENTS, learn_stock
+from cxr_jax.decoding.writers.consensus import MIN_PATIENTS, learn_stock
 from cxr_jax.experiment import Experiment, Setup, pick
 from cxr_jax.findings.labeler import knows
 from cxr_jax.findings.labelers import get_labeler
@@ -18,7 +17,7 @@ from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
 from cxr_jax.training.augment import get_recipe
 from cxr_jax.training.corpus import check_context, labelled_findings, with_reports
 from cxr_jax.training.extra import Extra
-from cxr_jax.training.rewards import parse_rewards
+from cxr_jax.training.self_critical import parse_rewards
 
 MIN_REPORTS = 20  # with fewer, a system that can do without a decoder has none
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.datasets import chexpert
 from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import RAD_DINO, CentreCrop, Preparation

@@ -13,8 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from cxr_jax.base.devices import paced, without_tf32
 from cxr_jax.encoders.images import Images
-from cxr_jax.models.backbone import TAIL, Backbone, Variables
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import TAIL, Backbone, Captioner, Variables
 from cxr_jax.text.vocabulary import BOS, PAD
 
 # Sums over some steps. The loss and what is correct are summed over `count` words or labels, and

@@ -16,8 +16,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from cxr_jax.base import devices
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.base.storage import fingerprint
 from cxr_jax.data.splits import patient_key
 from cxr_jax.encoders.images import Images

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 from cxr_jax.base import hosts
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 
 @pytest.fixture

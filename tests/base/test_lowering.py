@@ -13,8 +13,7 @@ from cxr_jax.base import devices
 from cxr_jax.encoders.families import families
 from cxr_jax.experiment import pick
 from cxr_jax.models.decoders import systems
-from cxr_jax.training.rewards import Reward
-from cxr_jax.training.self_critical import Critic
+from cxr_jax.training.self_critical import Critic, Reward
 from cxr_jax.training.step import Stepper, Training, no_totals
 from tools import against_cpu
 

@@ -10,7 +10,7 @@ from data_kit import get_protocol
 from invented_reports import entries, report_of
 
 import cxr_jax
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.evaluation.scorer import Scorer

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import cxr_jax
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.tables.rows import format_csv
 

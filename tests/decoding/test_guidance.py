@@ -9,7 +9,7 @@ from decoder_kit import FINDINGS, small_decoder
 from cxr_jax.decoding.generator import contrast, start
 from cxr_jax.encoders.families.vgg import Small
 from cxr_jax.encoders.images import Images
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Captioner
 
 
 def test_it_prefers_the_word_that_the_image_adds_if_that_is_plausible():

@@ -7,7 +7,7 @@ import pytest
 from encoder_kit import assert_close, features
 from safetensors.numpy import load_file, save_file
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families.dinov2 import DINOv2
 from cxr_jax.encoders.families.resnet import ResNet, ResNet50

@@ -8,7 +8,7 @@ from encoder_kit import assert_close, features
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.encoders.encoder import default_preparation, make_encoder, native_size
 from cxr_jax.encoders.trunk import Trunk, image_trunk
 

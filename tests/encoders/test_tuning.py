@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from encoder_kit import assert_close
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.encoders.trunk import StudyTrunk, Trunk
 from cxr_jax.models.backbone import Backbone, without_published

@@ -6,7 +6,7 @@ import pytest
 from encoder_kit import assert_close, features
 from safetensors.numpy import load_file, save_file
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.pixels import read_pixels
 from cxr_jax.encoders.families.vgg import VGG16, transform_kernel, winograd
 from cxr_jax.encoders.trunk import Trunk

@@ -12,8 +12,8 @@ from encoder_kit import save_shards
 from huggingface_hub.utils import _http
 from safetensors.numpy import save_file
 
-from cxr_jax.base.errors import InputError
 from cxr_jax.base.hub import hub_errors
+from cxr_jax.base.messages import InputError
 from cxr_jax.encoders.families.vgg import Small
 from cxr_jax.encoders.weights import INDEX_FILE, WEIGHTS_FILE
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from invented_reports import report_of
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.evaluation import custom_scores, named_scores
 from cxr_jax.evaluation.controls import blind_controls
 from cxr_jax.evaluation.custom_scores import ordinary, register_score

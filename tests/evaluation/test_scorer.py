@@ -4,7 +4,7 @@ from data_kit import get_protocol
 from invented_reports import labels_of, report_of
 
 from cxr_jax.evaluation import controls
-from cxr_jax.evaluation.resampling import RESAMPLES, intervals, paired_test
+from cxr_jax.evaluation.resampling import RESAMPLES, intervals, paired_tests
 from cxr_jax.evaluation.scorer import Scorer, signature
 from cxr_jax.findings.labelers import Rules
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
@@ -116,7 +116,7 @@ def test_the_interval_of_a_mean_is_the_textbook_one():
 def test_the_paired_test_is_the_sign_test_on_wins_and_losses(wins, losses, p):
     a, b = tally([1] * wins + [0] * losses), tally([0] * wins + [1] * losses)
     standard_error = (p * (1 - p) / RESAMPLES) ** 0.5
-    assert paired_test(a, b, mean)["mean"]["p"] == pytest.approx(p, abs=3 * standard_error)
+    assert paired_tests(a, [b], mean)[0]["mean"]["p"] == pytest.approx(p, abs=3 * standard_error)
 
 
 @pytest.mark.parametrize("name", PROTOCOLS)

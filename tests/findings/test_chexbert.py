@@ -12,7 +12,7 @@ import pytest
 from invented_reports import report_of
 from sklearn.metrics import f1_score
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.evaluation.controls import blind_controls
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.findings import chexbert

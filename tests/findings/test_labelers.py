@@ -1,6 +1,6 @@
 import pytest
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.findings.labeler import LABELER_VERSION
 from cxr_jax.findings.labelers import asserted_by, get_labeler
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from dicom_files import write_dicom
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import (
     BLANK,

@@ -9,6 +9,7 @@ import shutil
 import pytest
 from run_kit import contents, rows, save_phantom
 
+from cxr_jax.base.cores import ahead
 from cxr_jax.inference import output_folder, predictor
 from cxr_jax.inference.predictor import Predictor
 
@@ -129,7 +130,11 @@ def test_a_full_disk_is_named_and_leaves_whole_rows(predict, spy, scans, out, fl
 
 
 def test_inputs_may_be_removed_as_it_runs_and_come_back(predict, spy, scans, out, monkeypatch):
-    monkeypatch.setattr(predictor, "READERS", 0)
+    def in_turn(read, items):
+        for item in items:
+            yield from ahead(read, [item])
+
+    monkeypatch.setattr(predictor, "ahead", in_turn)
     spy.before["a.png"] = lambda: [(scans / name).unlink() for name in ("a.png", "b.png")]
     with pytest.raises(SystemExit, match="could not be used, named above: 1"):
         predict(out, scans)

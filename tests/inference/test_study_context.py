@@ -14,7 +14,7 @@ from run_kit import contents, save_phantom
 import cxr_jax
 from cxr_jax.experiment import Experiment
 from cxr_jax.inference.app import make_app
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Captioner
 from cxr_jax.models.language_model import LanguageModel
 from cxr_jax.reporting.report import MARK, UNSUPPORTED
 from tools import rexrank_inference

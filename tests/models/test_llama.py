@@ -12,7 +12,7 @@ from decoder_kit import small_decoder
 from lm_kit import SMOL, save_llama
 from run_kit import ROOT, command
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.models.language_model import _TINY, LanguageModel
 from cxr_jax.models.llama import FROZEN, Llama
 from cxr_jax.text.subwords import Subwords, spell

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from numpy.testing import assert_allclose
 from scipy.special import expit, log_expit, softmax
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.models.decoders.captioning import content_words, ranking_loss
 from cxr_jax.text.vocabulary import BOS, EOS, PAD, SPECIALS
 

@@ -15,7 +15,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors.numpy import load_file, save_file
 
 from cxr_jax.base.devices import cast
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.models.decoders import get_system
 from cxr_jax.models.decoders.cdgpt2 import GPT2, load_gpt2
 from cxr_jax.models.transformer import Size, blank_caches

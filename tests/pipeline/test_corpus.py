@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from run_kit import save_phantom
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import Preparation, pixel_key
 from cxr_jax.encoders.encoder import make_encoder

@@ -8,7 +8,7 @@ from data_kit import get_protocol
 from page_kit import GREY, HOSTILE, NAMES, careful_report, decoder_report, spots, withheld_report
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.read_study import CHILD
 from cxr_jax.data.study import Study

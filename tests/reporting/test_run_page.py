@@ -22,7 +22,7 @@ from page_kit import (
 from PIL import Image
 from run_kit import SMALL, metrics, rows
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.findings.names import OBSERVATIONS

@@ -6,7 +6,7 @@ from data_kit import get_protocol
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.text.protocols import PROTOCOLS
 from cxr_jax.text.vocabulary import EOS, PAD, UNK, Vocabulary
 

@@ -13,7 +13,7 @@ from run_kit import ROOT, TINY, command, finish, history, reports, start
 from cxr_jax.cli import main
 from cxr_jax.config import load_config
 from cxr_jax.experiment import pick
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Captioner
 from cxr_jax.training.step import Stepper, Training
 
 FLAGS = "--config=demo", *TINY

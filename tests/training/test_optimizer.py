@@ -11,7 +11,7 @@ from cxr_jax.config import load_config, override
 from cxr_jax.encoders.families.vgg import Small
 from cxr_jax.encoders.images import Images
 from cxr_jax.experiment import pick
-from cxr_jax.models.captioner import Captioner
+from cxr_jax.models.backbone import Captioner
 from cxr_jax.models.decoders.attention_lstm import AttentionLSTM
 from cxr_jax.training.batches import Batch
 from cxr_jax.training.step import Stepper, Training, _rate, no_totals

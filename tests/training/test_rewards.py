@@ -3,13 +3,12 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.evaluation import custom_scores
 from cxr_jax.findings.names import GROUPS
 from cxr_jax.text.protocols import get_protocol
 from cxr_jax.text.vocabulary import SPECIALS, Vocabulary
-from cxr_jax.training.rewards import Reward, parse_rewards
-from cxr_jax.training.self_critical import advantages
+from cxr_jax.training.self_critical import Reward, advantages, parse_rewards
 
 REPORTS = ["The heart is enlarged.", "The lungs are clear."]
 

@@ -4,9 +4,15 @@ import struct
 
 from tensorboardX.proto.event_pb2 import Event
 
-from cxr_jax.training.history import write_scalars
+from cxr_jax.training.history import Board
 
 HISTORY = [{"epoch": i, "loss": 2 / i, "val_cider": 5 - 4 / i} for i in range(1, 11)]
+
+
+def write_scalars(folder, history):
+    board = Board(folder)
+    board.write_epochs(history)
+    board.close()
 
 
 def read_scalars(folder):

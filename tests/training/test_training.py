@@ -11,7 +11,7 @@ from data_kit import read_source
 from run_kit import SETTINGS, TINY, contents, history, refusal, reports, start
 
 import cxr_jax
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.encoder import make_encoder

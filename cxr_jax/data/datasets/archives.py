@@ -19,8 +19,7 @@ from urllib.request import Request, urlopen
 from filelock import FileLock
 
 from cxr_jax import __version__
-from cxr_jax.base import console
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, warn
 from cxr_jax.base.storage import atomic, cache_dir, fingerprint
 
 MAX_FILES = 1_000_000
@@ -77,7 +76,7 @@ def opened(path: Path) -> Path:
 def _extract(archive: Path, folder: Path) -> None:
     folder.mkdir()
     allowance = MAX_EXPANSION * archive.stat().st_size + 2**26
-    members = console.progress(_members(archive), f"unpacking {archive.name}", unit=" files")
+    members = progress(_members(archive), f"unpacking {archive.name}", unit=" files")
     for count, (name, size, content) in enumerate(members, 1):
         path = PureWindowsPath(name)  # knows both slashes, and drives
         if path.anchor or ".." in path.parts or not path.parts:
@@ -142,7 +141,7 @@ def download_and_unpack(url: str) -> Path:
                 furthest, waits = size, iter(WAITS)
             if (wait := next(waits, None)) is None:
                 raise InputError(f"{url}: {problem}")
-            console.warn(f"{url}: {problem}; trying again in {wait:g} s")
+            warn(f"{url}: {problem}; trying again in {wait:g} s")
             time.sleep(wait)
 
 
@@ -164,7 +163,7 @@ def _fetch(url: str, partial: Path) -> None:
     with (
         response,
         partial.open("ab" if start else "wb") as file,
-        console.progress(None, title, initial=start, total=total, unit="B", unit_scale=True) as bar,
+        progress(None, title, initial=start, total=total, unit="B", unit_scale=True) as bar,
     ):
         while chunk := response.read(2**16):
             bar.update(file.write(chunk))

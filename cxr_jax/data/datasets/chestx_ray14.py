@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.datasets.archives import first_member, opened, unpack
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Listed, Source
 from cxr_jax.data.splits import patient_key

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.study import Collection, Study, choose_views, view_position
 from cxr_jax.findings.names import GROUPS, parse_findings
 from cxr_jax.text.headings import split_headed

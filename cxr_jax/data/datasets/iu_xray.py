@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import download_and_unpack, is_archive, unpack
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES, Dataset, Source

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cxr_jax.base import console
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, warn
 from cxr_jax.data.datasets import r2gen
 from cxr_jax.data.datasets.archives import is_archive, unpack
 from cxr_jax.data.datasets.dataset import Dataset, Listed, Source
@@ -49,7 +48,7 @@ def _read_official(split_table: Path, section: str) -> Iterator[Listed]:
     root, listing = split_table.parent, _read_listing(split_table)
     reports = _find_reports(root, listing)
     views, orders = _read_metadata(root)
-    for place, (split, images) in console.progress(listing.items(), "reading reports"):
+    for place, (split, images) in progress(listing.items(), "reading reports"):
         *_, patient, study = place.split("/")
         if not (file := reports / f"{place}.txt").is_file():
             yield "report file missing"
@@ -105,7 +104,7 @@ def _find_reports(root: Path, listing: Listing) -> Path:
 def _read_metadata(root: Path) -> tuple[dict[str, str], dict[str, Order]]:
     """Returns each image's view, and when it was taken."""
     if not (table := _table(root, "metadata")):
-        console.warn(f"{root}: the metadata is missing, so views are chosen by file name.")
+        warn(f"{root}: the metadata is missing, so views are chosen by file name.")
         return {}, {}
     views, dates = {}, {}
     for _, row in iter_table(table, ("dicom_id", "ViewPosition"), ("StudyDate", "StudyTime")):

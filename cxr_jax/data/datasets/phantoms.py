@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, cache_dir, fingerprint
 from cxr_jax.data.datasets.dataset import Dataset, Source
 from cxr_jax.data.study import Study

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets import chestx_ray14, iu_xray, mimic_cxr, phantoms
 from cxr_jax.data.datasets.archives import opened
 from cxr_jax.data.datasets.custom import studies as custom

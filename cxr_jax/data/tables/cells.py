@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.study import Order
 
 _NO_VALUE = re.compile(r"n/?a|nan|nat|null|none|<na>|\\n|#(n/a|name\?|(ref|value|null|div/0)!)")

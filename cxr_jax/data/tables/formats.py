@@ -19,8 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 
 MAX_BYTES = 2**30  # once unzipped
 ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "cp1252")

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.tables.formats import naming, parse_json, read_text
 
 PREDICTION = "model_prediction"  # the key that a submission adds to each study

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.dicom_file import Dataset, number, open_dicom, pixels, uid
 from cxr_jax.data.xray.display import display, shuttered
 from cxr_jax.data.xray.header import Header, describe

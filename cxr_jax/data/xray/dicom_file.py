@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Iterator
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.source import Named, damaged, open_source, quiet
 
 # pydicom imports GDCM, which takes any folder named `dl` or `DLFCN` for a Python 2 module.

@@ -1,20 +1,10 @@
 """Finds files in folders and tables, names studies after them, and reads them ahead."""
 
-import collections
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
-from cxr_jax.base.cores import cores
-from cxr_jax.base.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-READERS = min(4, cores())  # threads
 # Other titles that a table's `image` column goes by.
 IMAGE_COLUMNS = ("image_path", "image_file", "path", "file", "file_path", "file_name", "images")
 
@@ -79,29 +69,3 @@ def name_studies(groups: Sequence[Sequence[Path]], taken: Iterable[str] = ()) ->
 
 def _stem(path: Path) -> str:
     return path.name if path.suffix[1:].isdigit() else path.stem  # IMG.0001 has no suffix
-
-
-def ahead(
-    read: Callable[[Item], Result], items: Iterable[Item], threads: int = READERS
-) -> Generator[Result | InputError, None, None]:
-    """Yields each item's result in order, or its error. Each thread is up to two items ahead."""
-
-    def attempt(item: Item) -> Result | InputError:
-        try:
-            return read(item)
-        except InputError as error:
-            return error
-
-    if not threads:
-        yield from map(attempt, items)
-        return
-    pool = ThreadPoolExecutor(threads)
-    futures = (pool.submit(attempt, item) for item in items)
-    try:
-        waiting = collections.deque(itertools.islice(futures, 2 * threads))
-        while waiting:
-            result = waiting.popleft().result()
-            waiting.extend(itertools.islice(futures, 1))
-            yield result
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for them

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import atomic, fingerprint
 from cxr_jax.data.xray import layout
 from cxr_jax.data.xray.layout import FEATURES, MIRROR, POSES, SIDE, Clusters, Edges, Framing, edges

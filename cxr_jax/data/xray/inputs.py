@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cxr_jax.base.console import progress, say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.cores import ahead
+from cxr_jax.base.messages import InputError, progress, say
 from cxr_jax.data.study import FRONTAL, LATERAL, MAX_VIEWS, choose_views, projection
 from cxr_jax.data.tables.rows import Names, Row, iter_table
-from cxr_jax.data.xray.files import IMAGE_COLUMNS, ahead, name_studies, table_path, walk
+from cxr_jax.data.xray.files import IMAGE_COLUMNS, name_studies, table_path, walk
 from cxr_jax.data.xray.header import Header, Origin, read_dicom_header, read_header
 from cxr_jax.data.xray.layout import shows_two_lungs
 from cxr_jax.data.xray.pixels import pixel_key, read_pixels

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import UInt16
 from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.levels import Grey, Values, by_bands, invert, luminance, to_grey
 from cxr_jax.data.xray.source import InMemory, Named, damaged, open_source, quiet, too_large
 

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from PIL import Image
 
-from cxr_jax.base import console
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, warn
 from cxr_jax.data.xray.header import Header
 from cxr_jax.data.xray.layout import SIDE, Picture, has_heart_on_usual_side
 from cxr_jax.data.xray.levels import Grey, sample, standardize_contrast
@@ -124,4 +123,4 @@ def _room_for(source: object, width: int, height: int) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4096)
 def _warn_once(message: str) -> None:
-    console.warn(message)
+    warn(message)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 import numpy as np
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 if TYPE_CHECKING:
     from pydicom import Dataset

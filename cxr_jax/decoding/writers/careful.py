@@ -10,8 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from cxr_jax.decoding.writers.phrases import Phrase, implied, phrase, rank
-from cxr_jax.decoding.writers.prediction import Acute, Prediction
-from cxr_jax.decoding.writers.writer import LIKELY, StudyScores
+from cxr_jax.decoding.writers.writer import LIKELY, Acute, Prediction, StudyScores
 from cxr_jax.encoders.images import Images
 from cxr_jax.findings.consistency import contradict
 from cxr_jax.findings.labeler import asserted

@@ -7,20 +7,12 @@ A word that is in no list here, such as a side, a size or a change, leaves it un
 from collections.abc import Iterator, Sequence
 
 from cxr_jax.decoding.writers.careful import WORTH_NAMING
-from cxr_jax.decoding.writers.prediction import Prediction
-from cxr_jax.decoding.writers.writer import LIKELY
+from cxr_jax.decoding.writers.writer import LIKELY, Prediction
 from cxr_jax.findings.reading import Said, read, read_names
 from cxr_jax.findings.scope import Status
 from cxr_jax.findings.sentences import split_sentences
 from cxr_jax.findings.signs import DEVICE_SIGNS, SIGNS
-from cxr_jax.findings.terms import (
-    chest_part,
-    clinical_name,
-    is_acute,
-    known_as,
-    knows,
-    term,
-)
+from cxr_jax.findings.terms import chest_part, clinical_name, is_acute, known_as, knows, term
 from cxr_jax.findings.words import plain
 
 

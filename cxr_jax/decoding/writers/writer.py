@@ -1,25 +1,58 @@
-"""The interface of a writer, what the writers share, and the plainest of them."""
+"""Defines a writer and the prediction that it gives for a study, with the plainest writer."""
 
 import dataclasses
 import functools
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import jax
 import numpy as np
 
 from cxr_jax.base.devices import pad_rows
 from cxr_jax.decoding.generator import Generator, Output
-from cxr_jax.decoding.writers.prediction import Acute, Prediction, Style
 from cxr_jax.encoders.images import Images
 from cxr_jax.findings.labeler import asserted
 from cxr_jax.findings.names import NO_FINDING
 from cxr_jax.findings.terms import ACUTE, PNEUMOTHORAX, is_acute, known_as
 from cxr_jax.models.backbone import Variables
 from cxr_jax.models.classifier.classifier import ClassifierOutput
+from cxr_jax.text.headings import HEADINGS, with_headings
 
+Style = Literal["careful", "benchmark", "likeliest"]
+Acute = Literal["yes", "no", "uncertain", ""]
 LIKELY = 0.5  # from this probability a finding is never denied, and is stated if it is reported
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """One study's report. A system without a classifier fills in only the text and its findings."""
+
+    text: str  # all that a reader must see
+    words: tuple[str, ...]  # the tokens of the text
+    findings: tuple[str, ...]  # those that the text states or suspects
+    style: Style = "likeliest"
+    # The text's `findings` and `impression`, without their headings, if it has them.
+    sections: dict[str, str] = dataclasses.field(default_factory=dict)
+    probabilities: dict[str, float] = dataclasses.field(default_factory=dict)
+    thresholds: dict[str, float] = dataclasses.field(default_factory=dict)  # to report a finding
+    indeterminate: tuple[str, ...] = ()  # acute findings that the text leaves open by name
+    not_assessed: tuple[str, ...] = ()  # what the classifier cannot tell on these views
+    unsupported: tuple[str, ...] = ()  # a decoder's sentences that the classifier does not support
+    # `yes` if an acute finding is stated or suspected, and `no` if the study is cleared.
+    acute: Acute = ""  # empty without a classifier, or if withheld
+    acute_probability: float | None = None  # that there is any acute finding
+
+    @property
+    def from_decoder(self) -> bool:
+        """Tells whether a decoder wrote the text, which is then bare tokens with no layout."""
+        return self.style != "careful"
+
+    def section(self, name: str) -> str:
+        """Returns the text to score against references of `findings`, `impression` or `both`."""
+        if self.sections and name == "both":
+            return with_headings(*(self.sections.get(key, "") for key in HEADINGS))
+        return self.sections.get(name, self.text)
 
 
 class Writer(Protocol):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cxr_jax.base import plugins
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.encoders.family import Family
 
 FamilyClass = TypeVar("FamilyClass", bound=type[Family])

@@ -13,17 +13,10 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from cxr_jax.base.devices import takes_fast_paths
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.products import Dense, einsum, matmul
+from cxr_jax.encoders import family
 from cxr_jax.encoders.families import register
-from cxr_jax.encoders.family import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    Activations,
-    Family,
-    Tensors,
-    normalize,
-)
 from cxr_jax.encoders.grids import resample
 from cxr_jax.encoders.weights import PREPROCESSOR, RANDOM, Shapes, read_settings
 
@@ -48,8 +41,8 @@ class Architecture:
     qkv_bias: bool = True
     swiglu: bool = False
     prefix: str = ""  # of the tensors' names
-    mean: tuple[float, ...] = IMAGENET_MEAN
-    deviation: tuple[float, ...] = IMAGENET_STD
+    mean: tuple[float, ...] = family.IMAGENET_MEAN
+    deviation: tuple[float, ...] = family.IMAGENET_STD
 
 
 class Block(nn.Module):
@@ -57,7 +50,8 @@ class Block(nn.Module):
 
     def dense(self, name: str, x: Array, width: int, bias: bool = True) -> Array:
         """Applies a linear layer, and its LoRA adapter if the parameters hold one."""
-        y, own = Dense(width, bias, name=name)(x), self.get_variable("params", name)
+        y = Dense(width, bias, name=name)(x)
+        own: PyTree = self.get_variable("params", name)
         return y + matmul(matmul(x, own["lora_a"]), own["lora_b"]) if "lora_a" in own else y
 
     @nn.compact
@@ -95,7 +89,7 @@ class Blocks(nn.Module):
     final_pool: bool
 
     @nn.compact
-    def __call__(self, inputs: Activations) -> Activations:
+    def __call__(self, inputs: family.Activations) -> family.Activations:
         x = inputs["tokens"] if self.start else self.embed(inputs["grid"])
         grids = [inputs["grid"]] if self.start and "grid" in inputs else []
         norm, side = nn.LayerNorm(self.net.epsilon, name="norm"), round((x.shape[1] - 1) ** 0.5)
@@ -114,7 +108,9 @@ class Blocks(nn.Module):
 
     def embed(self, grey: Float[Array, "images size size 1"]) -> Tokens:
         net, side = self.net, grey.shape[1] // self.net.patch
-        x = normalize(grey[:, : side * net.patch, : side * net.patch], net.mean, net.deviation)
+        x = family.normalize(
+            grey[:, : side * net.patch, : side * net.patch], net.mean, net.deviation
+        )
         x = x.reshape(len(x), side, net.patch, side, -1).swapaxes(2, 3)
         x = Dense(net.width, name="patches")(x.reshape(len(x), side**2, -1))
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0)))
@@ -123,7 +119,7 @@ class Blocks(nn.Module):
 
 @register("dinov2")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DINOv2(Family):
+class DINOv2(family.Family):
     """Reads several layers of a vision transformer. They are normalised, so need no transform."""
 
     WEIGHTS: ClassVar = "facebook/dinov2-small"
@@ -179,7 +175,7 @@ class DINOv2(Family):
                 shapes[f"{key}.bias"] = shape[:1]
         return {net.prefix + name: shape for name, shape in shapes.items()}
 
-    def port(self, tensors: Tensors) -> dict[str, PyTree]:
+    def port(self, tensors: family.Tensors) -> dict[str, PyTree]:
         tensors = {name.removeprefix(self.net.prefix): x for name, x in tensors.items()}
         params: dict[str, PyTree] = {"positions": self._positions(tensors)}
         for path, key, shape in self._layers():
@@ -193,7 +189,7 @@ class DINOv2(Family):
             (params.setdefault(path[0], {}) if len(path) > 1 else params)[path[-1]] = layer
         return params
 
-    def _positions(self, tensors: Tensors) -> Any:
+    def _positions(self, tensors: family.Tensors) -> Any:
         """Returns the class token and each patch's position, stretched to this image size."""
         table, net = tensors["embeddings.position_embeddings"][0], self.net
         stretch = _bicubic(net.positions, self.image_size // net.patch)

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import PyTree
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.pixels import CentreCrop, Preparation
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import FEATURE_DTYPE, Activations, Family
@@ -72,7 +72,7 @@ class Torch(Family):
             "program. Leave encoder.finetune_blocks and lora_rank unset, or use dinov2 or resnet."
         )
 
-    port = blocks
+    port = blocks  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         if self.finetune_blocks or self.lora_rank:
@@ -154,7 +154,8 @@ def _from_transformers(config: Any, tensors: Any) -> tuple[Any, Any, list[str]]:
     settings = transformers.AutoConfig.for_model(**config)
     if settings.is_encoder_decoder or "num_detection_tokens" in config:
         raise ValueError("its outputs are not a grid over the image")
-    model, report = transformers.MODEL_MAPPING[type(settings)].from_pretrained(
+    architecture: Any = transformers.MODEL_MAPPING[type(settings)]
+    model, report = architecture.from_pretrained(
         None, config=settings, state_dict=tensors, dtype="float32", output_loading_info=True
     )
     model = getattr(model, "vision_model", model)  # of a model of images and texts, such as CLIP

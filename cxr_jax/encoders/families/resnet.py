@@ -9,17 +9,9 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 from jaxtyping import Array, Float, PyTree
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
+from cxr_jax.encoders import family
 from cxr_jax.encoders.families import register
-from cxr_jax.encoders.family import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    Activations,
-    Family,
-    Tensors,
-    normalize,
-    soften,
-)
 from cxr_jax.encoders.weights import PREPROCESSOR, RANDOM, Shapes, read_settings, stored_shapes
 
 EPSILON = 1e-5
@@ -38,8 +30,8 @@ PLAIN = {
 class Architecture(NamedTuple):
     depth: int
     prefix: str | None = None  # of the tensors' names in `transformers`. None for timm's names
-    mean: tuple[float, ...] = IMAGENET_MEAN
-    deviation: tuple[float, ...] = IMAGENET_STD
+    mean: tuple[float, ...] = family.IMAGENET_MEAN
+    deviation: tuple[float, ...] = family.IMAGENET_STD
 
 
 class Conv(NamedTuple):
@@ -69,13 +61,15 @@ class Blocks(nn.Module):
     stop: int
 
     @nn.compact
-    def __call__(self, inputs: Activations) -> Activations:
+    def __call__(self, inputs: family.Activations) -> family.Activations:
         def apply(conv: Conv, x: Array) -> Array:
             return ConvNorm(conv, name=conv.name)(x)
 
         x = inputs["grid"]
         if self.start == 0:
-            x = nn.relu(apply(_stem(self.net), normalize(x, self.net.mean, self.net.deviation)))
+            x = nn.relu(
+                apply(_stem(self.net), family.normalize(x, self.net.mean, self.net.deviation))
+            )
             x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for branch, shortcut in list(_blocks(self.net.depth))[self.start : self.stop]:
             y = x
@@ -87,7 +81,7 @@ class Blocks(nn.Module):
 
 
 @register("resnet50")
-class ResNet50(Family):
+class ResNet50(family.Family):
     """Reads timm's ResNet-50. A block is a residual block, and `final_pool` has no effect."""
 
     WEIGHTS: ClassVar = "timm/resnet50.a1_in1k"
@@ -104,7 +98,7 @@ class ResNet50(Family):
         return Blocks(self.net, start, stop)
 
     def transform(self, features: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        return soften(features)
+        return family.soften(features)
 
     def tensor_shapes(self) -> Shapes:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -114,7 +108,7 @@ class ResNet50(Family):
                 shapes[f"{norm}.{name}"] = (conv.width,)
         return shapes
 
-    def port(self, tensors: Tensors) -> dict[str, PyTree]:
+    def port(self, tensors: family.Tensors) -> dict[str, PyTree]:
         params = {}
         for conv, kernel, norm in _layers(self.net):
             scale = tensors[f"{norm}.weight"] / (tensors[f"{norm}.running_var"] + EPSILON) ** 0.5

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.encoders.families import register
 from cxr_jax.encoders.family import Activations, Family, Tensors, normalize, soften
 from cxr_jax.encoders.weights import RANDOM, Shapes

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from cxr_jax.base.console import progress
+from cxr_jax.base.messages import progress
 from cxr_jax.models.classifier.examples import Examples, patient_groups, prevalence
 from cxr_jax.models.classifier.ridge import FOLDS
 

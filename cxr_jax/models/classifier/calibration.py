@@ -10,13 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from cxr_jax.models.classifier import decisions
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
 from cxr_jax.models.classifier.clearing import MISSED, MISSED_PNEUMOTHORAX, Clearing
-from cxr_jax.models.classifier.decisions import (
-    MIN_SUPPORT,
-    Values,
-    logistic,
-    sigmoid,
-    support,
-)
+from cxr_jax.models.classifier.decisions import MIN_SUPPORT, Values, logistic, sigmoid, support
 from cxr_jax.models.classifier.examples import Labels
 from cxr_jax.models.classifier.ridge import auc
 from cxr_jax.models.classifier.views import AP, CASES, KINDS, LATERAL, PA

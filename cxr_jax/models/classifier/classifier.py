@@ -15,8 +15,8 @@ from jaxtyping import Array, Bool, Float
 from cxr_jax.models.classifier.attention import Attention
 from cxr_jax.models.classifier.clearing import MISSED, MISSED_PNEUMOTHORAX, Clearing, PerFinding
 from cxr_jax.models.classifier.decisions import fewest_for_limit
+from cxr_jax.models.classifier.examples import pooling
 from cxr_jax.models.classifier.views import ViewTests, case_of
-from cxr_jax.models.classifier.zones import pooling
 
 Cells = Float[Array, "batch views cells channels"]  # standardised features, row by row
 Maps = Float[Array | np.ndarray, "batch views cells findings"]

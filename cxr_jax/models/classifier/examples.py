@@ -1,4 +1,4 @@
-"""Holds the studies that the classifier learns from, and groups them by patient."""
+"""Holds the studies that the classifier learns from, grouped by patient and pooled into zones."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -8,11 +8,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from cxr_jax.base.storage import fingerprint
-from cxr_jax.models.classifier.zones import pooling
+from cxr_jax.encoders.grids import overlaps
 
 Rows = Int[np.ndarray, " _rows"]
 Labels = Float[np.ndarray, "_studies findings"]  # 1, 0, or NaN where it is unknown
 Pooled = Float[np.ndarray, "_studies views _zones channels"]
+# The whole view, for what a finding looks like anywhere, and 4x4 zones, for where it lies.
+# Each level has this share of the fit's weight.
+LEVELS = {1: 1 / 3, 4: 2 / 3}
 
 
 class Boxed(NamedTuple):
@@ -78,3 +81,18 @@ def link_patients(patients: Sequence[str], pictures: Sequence[Sequence[str]]) ->
     graph = sparse.coo_array((np.ones(len(owner)), (owner, picture)), (size, size))
     group = sparse.csgraph.connected_components(graph, directed=False)[1]
     return names[np.unique(group, return_index=True)[1][group[patient]]].tolist()
+
+
+def pooling(cells: int) -> Float[np.ndarray, "zones cells"]:
+    """Returns the matrix that pools cells into zones, of which the first is the whole view."""
+    along_one_axis = (overlaps(round(cells**0.5), side) for side in _levels(cells))
+    return np.concatenate([np.kron(each, each) for each in along_one_axis]).astype(np.float32)
+
+
+def zone_weights(cells: int) -> Float[np.ndarray, " zones"]:
+    levels = _levels(cells).items()
+    return np.concatenate([np.full(side**2, share / side**2) for side, share in levels])
+
+
+def _levels(cells: int) -> dict[int, float]:
+    return LEVELS if cells > 1 else {1: 1.0}

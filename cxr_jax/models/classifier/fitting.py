@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from cxr_jax.base.console import progress
+from cxr_jax.base.messages import progress
 from cxr_jax.models.classifier.attention import Attention, fit_attention
 from cxr_jax.models.classifier.calibration import HeldOut, calibrate, set_limits
 from cxr_jax.models.classifier.classifier import Calibration, Classifier
@@ -73,7 +73,7 @@ def fit_classifier(
 
     is_read = np.array([np.isin(KINDS, kinds) for kinds in reads]).T
     held_out = HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
-    earlier = _among_new_heads(first.calibration, ~is_read.any(0), findings) if first else None
+    earlier = _among_new_heads(first.calibration, is_read.sum(0) == 0, findings) if first else None
     calibration = calibrate(held_out, is_read, earlier)
     clearing = set_limits(held_out, calibration, names, first)
     used = kernel.any((1, 2, 3)) | (np.arange(len(kernel)) == 0)  # a source may have no laterals

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from cxr_jax.base.console import progress
-from cxr_jax.models.classifier.examples import Examples, Rows, patient_groups
+from cxr_jax.base.messages import progress
+from cxr_jax.models.classifier.examples import Examples, Rows, patient_groups, pooling, zone_weights
 from cxr_jax.models.classifier.ridge import FOLDS, fit_ridge, make_targets
 from cxr_jax.models.classifier.views import AP, LATERAL, PA, ViewTests
-from cxr_jax.models.classifier.zones import pooling, zone_weights
 
 FRONTAL = (PA, AP)  # a head for each alone would have too few studies
 HEADS = (FRONTAL, (LATERAL,))  # fitted apart, their errors partly cancel

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from cxr_jax.models.classifier.examples import Examples, patient_groups
+from cxr_jax.models.classifier.examples import Examples, patient_groups, zone_weights
 from cxr_jax.models.classifier.ridge import FOLDS, fit_ridge, make_targets
-from cxr_jax.models.classifier.zones import zone_weights
 
 KINDS = PA, LATERAL, AP = 0, 1, 2  # a frontal view counts as PA where AP cannot be told from it
 CASES = (*((kind,) for kind in KINDS), *itertools.combinations_with_replacement(KINDS, 2))
@@ -25,7 +24,6 @@ MIN_ACCURACY = 0.85
 # The share of the variance that lies between two clusters. One normal distribution gives 0.64.
 MIN_SEPARATION = 0.8
 
-Zoned = Float[np.ndarray, "_views zones channels"]
 Test = tuple[Float[np.ndarray, "zones channels"], float]  # true where `x . kernel > offset`
 
 

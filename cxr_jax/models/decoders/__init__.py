@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from cxr_jax.base import plugins
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.models.decoder import Decoder
 
 DEFAULT_SYSTEM = "lstm_attention"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.settings import FROM_1, setting
 from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Losses, Tokens

@@ -11,15 +11,7 @@ from cxr_jax.base.settings import FROM_0, FROM_1, setting
 from cxr_jax.models.attention import AdditiveAttention, Vectors, masked_softmax
 from cxr_jax.models.decoder import Features, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
-from cxr_jax.models.recurrent import (
-    LSTM,
-    AttentionMemory,
-    Flags,
-    Gates,
-    Recurrent,
-    State,
-    Unrolled,
-)
+from cxr_jax.models.recurrent import LSTM, AttentionMemory, Flags, Gates, Recurrent, State, Unrolled
 from cxr_jax.models.tags import binary_cross_entropy
 from cxr_jax.text.vocabulary import BOS, EOS, PAD
 

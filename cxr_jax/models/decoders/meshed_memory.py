@@ -5,57 +5,49 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from cxr_jax.base.settings import FROM_0, setting
+from cxr_jax.models import transformer
 from cxr_jax.models.attention import Vectors
 from cxr_jax.models.decoder import Features, Logits, Losses, Position, Tokens
 from cxr_jax.models.decoders import register
-from cxr_jax.models.transformer import (
-    AttentionWeights,
-    Cache,
-    FeedForward,
-    KeyValues,
-    MultiHead,
-    SinusoidEmbedding,
-    Size,
-    TransformerDecoder,
-    split_key_values,
-)
 
-Levels = list[KeyValues]  # the output of every encoder layer, as one decoder layer sees it
+Levels = list[
+    transformer.KeyValues
+]  # the output of every encoder layer, as one decoder layer sees it
 
 
 class MemoryLayer(nn.Module):
     """Regions attend to each other, and to learned keys and values that no image changes."""
 
-    size: Size
+    size: transformer.Size
     slots: int
 
     @nn.compact
     def __call__(self, x: Vectors, mask: Bool[Array, "batch regions"]) -> Vectors:
         init = nn.initializers.normal((self.size.width / self.size.heads) ** -0.5)
         slots = self.param("slots", init, (1, self.slots, 2 * self.size.width))
-        attention = MultiHead(self.size)
+        attention = transformer.MultiHead(self.size)
         seen, _ = attention(
-            x, attention.key_values(x, mask), split_key_values(slots, self.size.heads)
+            x, attention.key_values(x, mask), transformer.split_key_values(slots, self.size.heads)
         )
         x = nn.LayerNorm()(x + seen)
-        return nn.LayerNorm()(x + FeedForward(self.size)(x))
+        return nn.LayerNorm()(x + transformer.FeedForward(self.size)(x))
 
 
 class MeshedLayer(nn.Module):
     """One cross-attention reads each level of the encoder, and a gate for each weighs it."""
 
-    size: Size
+    size: transformer.Size
     levels: int
 
     def setup(self) -> None:
-        self.text, self.image = MultiHead(self.size), MultiHead(self.size)
+        self.text, self.image = transformer.MultiHead(self.size), transformer.MultiHead(self.size)
         self.gates = [nn.Dense(self.size.width) for _ in range(self.levels)]
-        self.feed_forward = FeedForward(self.size)
+        self.feed_forward = transformer.FeedForward(self.size)
         self.norms = [nn.LayerNorm() for _ in range(3)]
 
     def __call__(
-        self, x: Vectors, levels: Levels, cache: Cache, t: Position
-    ) -> tuple[Vectors, Cache, AttentionWeights]:
+        self, x: Vectors, levels: Levels, cache: transformer.Cache, t: Position
+    ) -> tuple[Vectors, transformer.Cache, transformer.AttentionWeights]:
         cache, text = self.text.update_cache(cache, x, t)
         x = self.norms[0](x + self.text(x, text)[0])
         mesh, attentions = jnp.zeros_like(x), []
@@ -98,7 +90,7 @@ class MeshedLayer(nn.Module):
         "train.self_critical_epochs": 1,
     },
 )
-class MeshedMemory(TransformerDecoder):
+class MeshedMemory(transformer.TransformerDecoder):
     slots: int = setting(40, "The slots in a transformer's memory", FROM_0)
 
     def setup(self) -> None:
@@ -106,7 +98,7 @@ class MeshedMemory(TransformerDecoder):
         self.project, self.drop = nn.Dense(self.width), self.make_dropout()
         self.norm = nn.LayerNorm()
         self.encoder = [MemoryLayer(size, self.slots) for _ in range(self.layers)]
-        self.embed = SinusoidEmbedding(len(self.words), size)
+        self.embed = transformer.SinusoidEmbedding(len(self.words), size)
         self.decoder = [MeshedLayer(size, self.layers) for _ in range(self.layers)]
         self.readout = nn.Dense(len(self.words), use_bias=False)
 
@@ -121,8 +113,8 @@ class MeshedMemory(TransformerDecoder):
         return memory, {}
 
     def read(
-        self, memory: list[Levels], state: list[Cache], tokens: Tokens, t: Position
-    ) -> tuple[list[Cache], Logits, AttentionWeights]:
+        self, memory: list[Levels], state: list[transformer.Cache], tokens: Tokens, t: Position
+    ) -> tuple[list[transformer.Cache], Logits, transformer.AttentionWeights]:
         x, caches = self.embed(tokens, t), list(state)
         for n, layer in enumerate(self.decoder):
             x, caches[n], attention = layer(x, memory[n], caches[n], t)

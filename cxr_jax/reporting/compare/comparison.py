@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cxr_jax.base.console import progress, say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, say, warn
 from cxr_jax.data.splits import read_split_file
 from cxr_jax.data.tables.cells import short_id
 from cxr_jax.evaluation import controls
@@ -20,7 +19,7 @@ from cxr_jax.evaluation.measures import BUILT_IN, OF_FINDINGS, Measure
 from cxr_jax.evaluation.named_scores import chosen_scores
 from cxr_jax.evaluation.probability_scores import auc, mean_of_known
 from cxr_jax.evaluation.report_files import read_reports
-from cxr_jax.evaluation.resampling import Tally, paired_test, total
+from cxr_jax.evaluation.resampling import Tally, paired_tests, total
 from cxr_jax.evaluation.scorer import Scorer
 from cxr_jax.findings.labelers import CHEXBERT, RULES, Rules, get_labeler
 from cxr_jax.reporting.compare.runs import MAIN, Run, group, read_runs
@@ -175,11 +174,10 @@ def _rows(
 
     def wins(entry: _Entry) -> set[str]:
         scorer, own = entry.scorer, counted(entry.scorer, tuple(entry.texts))
-        paired = {
-            name: paired_test(own, counted(scorer, tuple(x.texts)), scorer.pool, scorer.patients)
-            for name, x in entry.controls.items()
-            if name in BLIND
-        }
+        names = [name for name in entry.controls if name in BLIND]
+        blind = [counted(scorer, tuple(entry.controls[name].texts)) for name in names]
+        tests = paired_tests(own, blind, scorer.pool, scorer.patients)
+        paired = dict(zip(names, tests, strict=True))
         tested = ASPECTS.keys() & paired["shuffled"].keys()
         return {ASPECTS[score][0] for score in tested if beats_blind(paired, score)}
 
@@ -200,7 +198,7 @@ def _rows(
         if is_pooled:  # every study is tested once, so all of them make one test set
             row.cells.update({key: float(x) for key, x in pool(total(merged)).items()})
         if baseline:
-            tests = paired_test(merged, baseline, pool, list(patients.values()))
+            [tests] = paired_tests(merged, [baseline], pool, list(patients.values()))
             row.cells.update({f"{key}_p": test["p"] for key, test in tests.items()})
         if name in systems:
             won = set.intersection(*map(wins, entries))

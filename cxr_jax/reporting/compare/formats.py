@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from cxr_jax.base.errors import InputError, suggestion
+from cxr_jax.base.messages import InputError, suggestion
 from cxr_jax.data.tables.rows import format_csv
 from cxr_jax.evaluation.controls import ALPHA, ASPECTS, format_p
 from cxr_jax.evaluation.measures import (

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.base.storage import fingerprint, read_json
 from cxr_jax.data.datasets.registry import get_dataset
 from cxr_jax.data.tables.cells import short_id

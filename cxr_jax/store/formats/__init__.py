@@ -11,7 +11,7 @@ from typing import Any
 from safetensors.numpy import save
 
 from cxr_jax import __version__
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.base.storage import file_sha256, flatten, read_json
 
 FORMAT_VERSION = 4

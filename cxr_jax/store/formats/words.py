@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from cxr_jax.decoding.writers.consensus import MIN_PATIENTS
 from cxr_jax.decoding.writers.drafts import fluent_sentences
-from cxr_jax.decoding.writers.stock import MIN_PATIENTS
 from cxr_jax.experiment import Experiment
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.privacy import shared_words

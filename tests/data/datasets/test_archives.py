@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from data_kit import read_source
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets import archives
 from cxr_jax.data.datasets.archives import unpack
 

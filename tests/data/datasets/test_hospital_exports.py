@@ -7,7 +7,7 @@ from dicom_files import write_dicom
 from pydicom.uid import generate_uid
 from table_kit import workbook
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 
 REPORT = (
     "INDICATION: Rule out effusion.\nFINDINGS: A wide\nheart.\nIMPRESSION: Cardiomegaly.\n"

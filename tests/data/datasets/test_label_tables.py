@@ -6,7 +6,7 @@ import pytest
 from data_kit import read_source, write_table
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.datasets.registry import read_any
 from cxr_jax.data.tables.rows import format_csv

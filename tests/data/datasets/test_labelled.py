@@ -8,8 +8,8 @@ from data_kit import read_source, write_table
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.datasets.registry import read_any
 from cxr_jax.data.splits import split_studies
-from cxr_jax.evaluation.groups import groups_of
 from cxr_jax.findings.names import GROUPS, OBSERVATIONS
+from cxr_jax.reporting.scoring import groups_of
 from tools.invent_mimic import invent_mimic
 
 

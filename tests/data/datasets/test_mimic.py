@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from data_kit import read_source
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.datasets.registry import DATASETS
 from cxr_jax.data.splits import split_studies

@@ -6,7 +6,7 @@ from data_kit import read_source, write_table
 from dicom_files import write_dicom
 from pydicom.uid import generate_uid
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.splits import by_stored_id, patient_key, split_fold, split_studies
 from cxr_jax.data.study import SPLITS
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from data_kit import read_source
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.iu_xray import mesh_labels
 from cxr_jax.data.splits import split_studies
 from cxr_jax.findings.names import FURTHER, GROUPS

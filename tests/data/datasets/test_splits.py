@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.splits import split_studies
 from cxr_jax.data.study import Study
 

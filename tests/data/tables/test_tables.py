@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_kit import workbook
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.tables import formats
 from cxr_jax.data.tables.cells import id_key, restore_id
 from cxr_jax.data.tables.rows import MAX_CELL, format_csv, iter_table, read_table

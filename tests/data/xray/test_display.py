@@ -5,7 +5,7 @@ import pydicom
 import pytest
 from dicom_files import write_dicom
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray.reader import read_xray
 
 VALUES = np.linspace(0, 4095, 20 * 30).round().astype(np.uint16).reshape(20, 30)

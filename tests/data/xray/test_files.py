@@ -1,7 +1,7 @@
 import threading
 
 from cxr_jax import InputError
-from cxr_jax.data.xray.files import ahead
+from cxr_jax.base.cores import ahead
 
 
 def test_a_few_items_are_begun_while_the_caller_has_this_one_and_a_bad_one_stops_nothing():

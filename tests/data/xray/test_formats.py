@@ -16,7 +16,7 @@ from PIL import Image
 from pydicom import encaps, uid
 from run_kit import ROOT
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray import levels, reader
 from cxr_jax.data.xray.pixels import read_pixels
 from cxr_jax.data.xray.reader import open_xray, read_xray

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.guards import MIN_FRAMING_IMAGES, MIN_IMAGES, UPRIGHT, Guards, Pose
 from cxr_jax.data.xray.layout import (

@@ -4,7 +4,7 @@ import pytest
 from dicom_files import write_dicom
 from PIL import Image
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.xray import reader
 from cxr_jax.data.xray.inputs import find_studies
 from cxr_jax.data.xray.reader import read_xray

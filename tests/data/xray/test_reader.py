@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import encaps, uid
 from run_kit import ROOT
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.phantoms import draw_phantom
 from cxr_jax.data.xray.reader import read_xray
 

@@ -17,9 +17,8 @@ from safetensors.numpy import load_file, save_file
 
 from cxr_jax.cli import main
 from cxr_jax.decoding.generator import Generator, Output
-from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions
+from cxr_jax.decoding.writers.consensus import Consensus, ConsensusOptions, plain_sentences
 from cxr_jax.decoding.writers.drafts import Agreement, Drafts, fluent_sentences, has_detail
-from cxr_jax.decoding.writers.stock import plain_sentences
 from cxr_jax.decoding.writers.writer import decoded
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.text_scores import rouge_l

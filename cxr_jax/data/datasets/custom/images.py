@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cxr_jax.base.console import progress, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, progress, warn
 from cxr_jax.data.datasets import chexpert
 from cxr_jax.data.datasets.custom.table import ImageRow
 from cxr_jax.data.datasets.dataset import IMAGE_SUFFIXES

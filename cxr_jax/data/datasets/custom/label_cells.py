@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.study import Box
 from cxr_jax.data.tables.cells import or_blank
 from cxr_jax.data.tables.formats import fold

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError
 from cxr_jax.data.datasets.custom import label_cells
 from cxr_jax.data.datasets.custom.label_cells import Entry, is_unknown, read_entries, read_flag
 from cxr_jax.data.study import Box

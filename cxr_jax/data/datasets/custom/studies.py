@@ -8,8 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cxr_jax.base.console import say
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.data.datasets import chestx_ray14, chexpert
 from cxr_jax.data.datasets.archives import is_archive
 from cxr_jax.data.datasets.custom.images import fill_from_files, find_by_accession, find_by_name

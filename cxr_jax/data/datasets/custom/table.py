@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cxr_jax.base.console import say, warn
-from cxr_jax.base.errors import InputError
+from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.data.context import HISTORY, INDICATION
 from cxr_jax.data.datasets.custom.label_cells import is_unknown
 from cxr_jax.data.datasets.custom.labels import LIST, Boxes, LabelColumns, Labels, are_lists

@@ -1,10 +1,22 @@
-"""Prints messages and progress bars to stderr, which leaves stdout to results."""
+"""Tells the user of errors, warnings and progress, on stderr, which leaves stdout to results."""
 
+import difflib
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+
+class InputError(Exception):
+    """A fault that the user can put right. Its message gives the cause, then what to do."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Returns " Did you mean ...?" with the nearest choice, or nothing if none is near."""
+    return "".join(
+        f" Did you mean {near}?" for near in difflib.get_close_matches(word, list(choices), 1)
+    )
 
 
 def say(message: str) -> None:

@@ -229,8 +229,7 @@ def _impression(calls: _Calls, scores: StudyScores) -> list[str]:
 
     items = by_group(calls.stated)
     if doubts := by_group(calls.suspected):
-        possible = "; ".join(f"possible {each}" for each in doubts.values())
-        items[next(iter(doubts))] = possible.replace(", and ", ", and possibly ")
+        items[next(iter(doubts))] = "; ".join(f"possible {each}" for each in doubts.values())
     answer = [] if calls.acute == "yes" else [_answer(calls, scores)]
     return list(map(_sentence, [*answer, *(items[name] for name in sorted(items, key=rank))]))
 

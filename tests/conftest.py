@@ -97,7 +97,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip("needs the `torch` extra"))
     # The slowest files go first, so that no worker is left with one at the end.
     slow = ("test_training", "test_systems", "test_demo", "test_devices", "test_releases")
-    slow += ("test_decoders", "test_grounded", "test_tutorial", "test_best", "test_install")
+    slow += ("test_decoders", "test_grounded", "test_tutorial", "test_install", "test_lm")
+    slow += ("test_labels", "test_study_context", "test_label_tuning", "test_configs")
     items.sort(key=lambda item: slow.index(item.path.stem) if item.path.stem in slow else len(slow))
 
 

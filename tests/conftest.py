@@ -59,6 +59,14 @@ def hub():
     return folder
 
 
+@pytest.fixture
+def any_dinov2(monkeypatch):
+    """Any name stands for a small DINOv2 of 224 pixels, so that no file is needed."""
+    from cxr_jax.encoders.families import dinov2  # late, for jaxtyping's import hook
+
+    monkeypatch.setattr(dinov2, "_read_files", lambda _: (dinov2.Architecture(), 224))
+
+
 @pytest.fixture(scope="session")
 def common(tmp_path_factory):
     """One folder for all the workers of a parallel test run.
@@ -84,6 +92,22 @@ def cache(common):
 def no_pdf_charts():
     """They take a sixth of a tiny run. The runs in processes of their own still draw them."""
     with mock.patch("cxr_jax.reporting.charts.save_charts"):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def guards_fitted_once():
+    """Most tiny runs have the same pictures, and fitting guards takes a seventh of each."""
+    from cxr_jax.data.xray.guards import Guards
+
+    fitted = {}
+
+    def fit(images, ages):
+        key = *(image.tobytes() for image in images), *ages
+        fitted[key] = fitted.get(key) or Guards.fit(images, ages)
+        return fitted[key]
+
+    with mock.patch("cxr_jax.training.job.Guards", mock.Mock(fit=fit)):
         yield
 
 

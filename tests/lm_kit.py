@@ -13,6 +13,7 @@ def save_llama(folder, seed=0, dtype="float32", kind="llama", **changes):
     transformers = pytest.importorskip("transformers", reason="needs the torch extra")
     sizes = {"vocab_size": 512, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.2}
+    sizes |= {"bos_token_id": 0, "eos_token_id": 1}
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(kind, **sizes | changes)
     model = transformers.AutoModelForCausalLM.from_config(config)

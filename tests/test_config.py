@@ -110,7 +110,7 @@ def test_the_command_says_which_part_each_key_sets(capsys):
     assert "train.epochs = 20" in printed["# The decoder's training"]
 
 
-def test_python_may_pass_a_config_or_a_name_and_values_as_they_are():
+def test_python_may_pass_a_config_or_a_name_and_values_as_they_are(any_dinov2):
     config, name = load_config(base_config("phantoms", "grounded"))
     assert name == "phantoms-grounded" and load_config(ROOT / "configs/demo.py")[1] == "demo"
     config = override(config, {"train.learning_rate": 1, "data.source": ROOT, "seed": "2"})

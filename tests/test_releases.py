@@ -233,7 +233,7 @@ def test_every_name_that_the_docs_showed_can_be_imported(name):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_the_configs_give_every_key_its_value_and_take_it_as_a_flag(stored, release):
+def test_the_configs_give_every_key_its_value_and_take_it_as_a_flag(stored, release, any_dinov2):
     pinned = interface(release)
     for spec, changes in pinned["configs"].items():
         expected = pinned["plain"] | changes

@@ -165,7 +165,8 @@ def check_builtin() -> dict[str, float]:
 
     def outputs(weights: Weights, cells):
         seen = weights.examine(cells, jnp.ones((ROWS, 1), bool))
-        return seen.output.probability, seen.shares, seen.places
+        # `seen.places` is empty for cells that pass for a lateral view.
+        return seen.output.probability, seen.shares, weights.locator(cells)
 
     results = jax.jit(devices.without_tf32(outputs))(weights, cells)
     return {"float32": float(np.max(list(map(distance, results, on_cpu(outputs, weights, cells)))))}

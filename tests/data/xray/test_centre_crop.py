@@ -13,18 +13,11 @@ from cxr_jax.config import load_config, override
 from cxr_jax.data.read_study import read_study
 from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import CentreCrop, Preparation
-from cxr_jax.encoders.families import dinov2
 from cxr_jax.experiment import Setup
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.training.rad_dino import visible_boxes, warn_if_seen
 
 DINO = {"encoder.name": "dinov2", "encoder.image_size": "518"}
-
-
-@pytest.fixture
-def no_files(monkeypatch):
-    """Any name stands for a small network."""
-    monkeypatch.setattr(dinov2, "_read_files", lambda _: (dinov2.Architecture(), 518))
 
 
 def configured(weights, **more):
@@ -69,7 +62,7 @@ def test_previews_and_boxes_line_up_with_the_crop(tmp_path):
     assert visible_boxes(study, Preparation(100)) == boxes
 
 
-def test_the_weights_choose_the_preparation_and_that_the_layer(no_files):
+def test_the_weights_choose_the_preparation_and_that_the_layer(any_dinov2):
     for name in "microsoft/rad-dino", "microsoft/rad-dino@main":
         assert Setup(configured(name)).preparation == CentreCrop(518)
     usual, asked = (
@@ -79,7 +72,7 @@ def test_the_weights_choose_the_preparation_and_that_the_layer(no_files):
     assert [each.encoder.parts[0].chosen_layers for each in (usual, asked)] == [(1, 3, 4), (4,)]
 
 
-def test_an_older_run_resumes_with_its_own_preparation(tmp_path, no_files):
+def test_an_older_run_resumes_with_its_own_preparation(tmp_path, any_dinov2):
     stored = (config := configured("microsoft/rad-dino")).to_dict()
     del stored["encoder"]["preparation"]
     (tmp_path / "config.json").write_text(json.dumps({"format_version": 2, "config": stored}))

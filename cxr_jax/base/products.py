@@ -12,6 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+FEW_ROWS = 64
+alone = jax.lax.optimization_barrier  # keeps XLA from fusing or rewriting across a value
+
 
 def einsum(spec: str, a: Array, b: Array) -> Array:
     """Computes `jnp.einsum`, for a `spec` with an output and no letter in one array alone."""
@@ -23,6 +26,12 @@ def einsum(spec: str, a: Array, b: Array) -> Array:
 def matmul(
     x: Float[Array, "*rows inputs"], kernel: Float[Array, "inputs outputs"], *_: Any, **__: Any
 ) -> Float[Array, "*rows outputs"]:
+    """Multiplies by a kernel, which goes on the left for one word of a few texts.
+
+    A CPU repacks the right operand at each call. The transpose is taken once, before the loop.
+    """
+    if jax.default_backend() == "cpu" and x.shape[1:-1] == (1,) and len(x) <= FEW_ROWS:
+        return alone(einsum("oi,ri->or", alone(kernel.T), x[:, 0])).T[:, None]
     return einsum("...i,io->...o", x, kernel)
 
 
@@ -36,10 +45,13 @@ def _einsum(spec: str, a: Array, b: Array) -> Array:
 
 def _backward(spec: str, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     (a, b), (of_a, of_b, out) = operands, spec.replace("->", ",").split(",")
-    return (
-        _einsum(f"{out},{of_b}->{of_a}", cotangent, b),
-        _einsum(f"{of_a},{out}->{of_b}", a, cotangent),
-    )
+    for_a = _einsum(f"{out},{of_b}->{of_a}", cotangent, b)
+    for_b = _einsum(f"{of_a},{out}->{of_b}", a, cotangent)
+    if a.ndim == b.ndim == 2 and len(a) <= FEW_ROWS:  # the kernel goes on the left here too
+        for_a = alone(_einsum(f"{of_b},{out}->{of_a[::-1]}", b, cotangent)).T
+    if b.ndim == 2 and cotangent.size < a.size:  # XLA must transpose the first, so it is smaller
+        for_b = alone(alone(_einsum(f"{out},{of_a}->{of_b[::-1]}", cotangent, a)).T)
+    return for_a, for_b
 
 
 _einsum.defvjp(lambda spec, a, b: (_einsum(spec, a, b), (a, b)), _backward)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from cxr_jax.base.devices import takes_fast_paths
+from cxr_jax.base.products import alone
 from cxr_jax.text.vocabulary import BOS, EOS, PAD, UNK
 
 # (state, the last token of each row, its position) -> (state, logits of the next token)
@@ -22,6 +23,7 @@ Written = Int[Array, "batch count max_length"]
 NEVER = -1e9  # a log-probability; finite, so that sums and differences stay numbers
 FEWEST_ROWS = 16  # that sampling goes on with, since fewer would take as long
 HALVINGS = 3  # of those rows. Each compiles the model's step once more
+LARGE_STATE = 2**16  # bytes of one beam, above which copying them all is slow
 GROUP = 32  # words of the vocabulary
 
 
@@ -99,9 +101,10 @@ def beam_search(
             best, words = jax.lax.top_k(allowed, min(beam_size, logits.shape[1]))
             totals = best + (beams.log_prob.ravel() - jax.nn.logsumexp(logits, 1))[:, None]
             log_prob, index = jax.lax.top_k(by_study(totals), beam_size)
-            log_prob, parent = log_prob.T, index.T // words.shape[1]
-            last = by_study(words)[studies, index.T]
-            state, tokens = jax.tree.map(lambda x: x[parent, studies], (state, beams.tokens))
+            order = studies, jax.vmap(_stay_in_place)(index // words.shape[1]).T
+            log_prob, index = log_prob[order], index[order]
+            last = by_study(words)[studies, index]
+            state, tokens = _inherit((state, beams.tokens), index // words.shape[1])
             tokens = tokens.at[:, :, t].set(last)
 
             ended = (last == EOS) | (t + 1 == rules.max_length)
@@ -130,6 +133,29 @@ def beam_search(
         best_score=jnp.full(batch, NEVER),
     )
     return jax.lax.while_loop(can_improve, extend, start).best_tokens
+
+
+def _stay_in_place(parent: Int[Array, " beams"]) -> Int[Array, " beams"]:
+    """Orders the new beams so that each parent's first child takes its place."""
+    is_child = parent == jnp.arange(len(parent))[:, None]
+    is_free, is_later = ~is_child.any(1), jnp.tril(is_child[parent], -1).any(1)
+    return jnp.where(is_free, jnp.argsort(~is_later)[is_free.cumsum() - 1], is_child.argmax(1))
+
+
+def _inherit(state: PyTree, parent: Int[Array, "beams batch"]) -> PyTree:
+    """Gives each beam its parent's state. A CPU copies a large one only if it has moved."""
+    row_bytes = sum(x.nbytes for x in jax.tree.leaves(state)) // parent.size
+    if row_bytes < LARGE_STATE or not takes_fast_paths():
+        return jax.tree.map(lambda x: x[parent, jnp.arange(parent.shape[1])], state)
+    moved = parent != jnp.arange(len(parent))[:, None]
+    places = jnp.argwhere(moved, size=moved.size)
+
+    def copy(n: Array, state: PyTree) -> PyTree:
+        beam, study = places[n]
+        rows = alone(jax.tree.map(lambda x: x[parent[beam, study], study], state))
+        return jax.tree.map(lambda x, row: x.at[beam, study].set(row, mode="clip"), state, rows)
+
+    return jax.lax.fori_loop(0, moved.sum(), copy, state)
 
 
 class _Texts(NamedTuple):

@@ -2,6 +2,7 @@
 
 On a CPU the fastest form is rational: tanh(k + q) = 1 - 2 / (1 + exp(2k) exp(2q)),
 where exp(2k) is the same for every word. The constant is left out, since the softmax ignores it.
+Divisions stand `alone`, since XLA's fusion of them with a product takes twice as long.
 """
 
 from typing import NamedTuple
@@ -11,14 +12,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from cxr_jax.base.products import alone
+
 Vectors = Float[Array, "batch length width"]
 Keys = Float[Array, "batch regions width"]
 Query = Float[Array, "batch width"]
 RegionScores = Float[Array, "batch regions"]
 
 EXPONENT_LIMIT = 20.0  # keeps the product of two exponentials within float32
-# On a CPU, a pass of divisions and then a product take half as long as XLA's fusion of the two.
-_alone = jax.lax.optimization_barrier
 
 
 def masked_softmax(scores: Float[Array, "... regions"], mask: Bool[Array, "... regions"]) -> Array:
@@ -119,14 +120,14 @@ def _forward(
     layer: RationalScores, query: Query
 ) -> tuple[RegionScores, tuple[RationalScores, Query]]:
     keys, v = layer
-    return _alone(1 / (1 + keys * query[:, None])) @ (-2.0 * v), (layer, query)
+    return alone(1 / (1 + keys * query[:, None])) @ (-2.0 * v), (layer, query)
 
 
 def _backward(
     saved: tuple[RationalScores, Query], cotangent: RegionScores
 ) -> tuple[RationalScores, Query]:
     (keys, v), query = saved
-    slopes = _alone(keys / jnp.square(1 + keys * query[:, None]))
+    slopes = alone(keys / jnp.square(1 + keys * query[:, None]))
     for_layer = _layer_gradient(RationalScores(keys, v), query[None], cotangent[None])
     return for_layer, 2 * v * jnp.einsum("br,brw->bw", cotangent, slopes)
 
@@ -144,8 +145,8 @@ def _layer_gradient(
 
     def of_region(region: tuple[Array, Array]) -> list[Array]:
         keys, cotangents = region
-        shares = _alone(1 / (1 + keys[:, None] * queries))
-        slopes = _alone(queries * shares * shares)
+        shares = alone(1 / (1 + keys[:, None] * queries))
+        slopes = alone(queries * shares * shares)
         return [jnp.einsum("bt,btw->bw", cotangents, each) for each in (slopes, shares)]
 
     for_keys, for_v = jax.lax.map(of_region, (keys.swapaxes(0, 1), cotangents.T))

@@ -10,6 +10,7 @@ The blocks' weights are stacked along a first axis, so that one scanned block is
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,7 +30,6 @@ Visible = Bool[Array, "batch _length"]
 Attend = Callable[[Heads, Heads, Heads], tuple[Heads, PyTree]]
 
 FROZEN = "frozen"  # the collection of the weights that are neither trained nor stored
-_alone = jax.lax.optimization_barrier  # or XLA would turn a product round again
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,15 +83,6 @@ class Cache(NamedTuple):
     keys: list[Float[Array, "batch key_heads room dim"]]  # of each block
     values: list[Float[Array, "batch key_heads room dim"]]
     visible: Bool[Array, "batch room"]  # false on padding, and on the room that is left
-
-
-class Merged(NamedTuple):
-    """Applies W_0 + B A from the left, which on a CPU is quickest for a few rows."""
-
-    matrix: Float[Array, "outputs inputs"]
-
-    def __call__(self, x: Float[Array, "batch 1 inputs"]) -> Float[Array, "batch 1 outputs"]:
-        return _alone(matmul(self.matrix, _alone(x[:, 0].T))).T[:, None]
 
 
 class Llama(nn.Module):
@@ -182,27 +173,20 @@ class Llama(nn.Module):
 
     def merged(self) -> list[PyTree]:
         """Returns a second copy of each block's weights, with the adapters added in."""
-
-        def weight(name: str, n: int) -> Array | Merged:
-            if name not in self.net.projections:
-                return self.blocks[name][n]
-            frozen, a, b = (self.blocks[name + end][n] for end in ("", "_a", "_b"))
-            return Merged(_alone((frozen + a @ b).T))
-
-        return [{k: weight(k, n) for k in self.net.block_shapes} for n in range(self.net.depth)]
+        blocks = [{name: w[n] for name, w in self.blocks.items()} for n in range(self.net.depth)]
+        for weights, name in itertools.product(blocks, self.net.projections):
+            weights[name] += weights.pop(f"{name}_a") @ weights.pop(f"{name}_b")
+        return blocks
 
 
 def block(
     net: Architecture, angles: tuple[Array, Array], attend: Attend, x: Vectors, weights: PyTree
 ) -> tuple[Vectors, PyTree]:
     def project(name: str, x: Array) -> Array:
-        if isinstance(weights[name], Merged):
-            y = weights[name](x)
-        else:
-            y = matmul(x, weights[name])
-            y += matmul(
-                checkpoint_name(matmul(x, weights[f"{name}_a"]), "product"), weights[f"{name}_b"]
-            )
+        y = matmul(x, weights[name])
+        if f"{name}_a" in weights:  # unless they are merged
+            narrow = checkpoint_name(matmul(x, weights[f"{name}_a"]), "product")
+            y += matmul(narrow, weights[f"{name}_b"])
         return checkpoint_name(y + weights[f"{name}_bias"] if name in net.biased else y, "product")
 
     def heads(name: str, x: Array) -> Heads:

@@ -90,6 +90,27 @@ def test_leaving_out_ended_samples_changes_none_and_saves_steps(monkeypatch):
     assert steps < 0.7 * all_steps
 
 
+def test_copying_only_the_beams_that_moved_keeps_each_with_its_own_state(monkeypatch):
+    table = jax.random.normal(jax.random.key(0), (101, 12)).at[:, EOS].set(-20)
+
+    def step(history, token, t):  # a hash of the text so far chooses the logits
+        history = (7 * history + token) % len(table)
+        return history, table[history]
+
+    def search(large):
+        monkeypatch.setattr(searches, "LARGE_STATE", large)
+        return beam_search(step, jnp.arange(8), Rules(max_length=10), 4)
+
+    np.testing.assert_array_equal(search(0), search(2**30))
+
+
+def test_every_parent_keeps_its_place_and_no_beam_is_lost():
+    parents = np.indices((4,) * 4).reshape(4, -1).T
+    for parent, order in zip(parents, jax.vmap(searches._stay_in_place)(parents), strict=True):
+        assert sorted(order.tolist()) == [0, 1, 2, 3]
+        assert parent[order][parent].tolist() == parent.tolist()
+
+
 def test_a_draw_that_rounding_takes_past_the_last_word_is_the_likeliest_word():
     weights = jnp.array([[0.0, 1, 2, 1, 0]] * 3)
     assert inverse_cdf(weights, jnp.array([0, 0.9, 1])).tolist() == [1, 3, 2]

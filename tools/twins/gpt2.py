@@ -23,7 +23,13 @@ def heads(x: Tensor) -> Tensor:
     return x.unflatten(-1, (-1, HEAD_WIDTH)).transpose(1, 2)
 
 
-def project(block: Weights, x: Tensor) -> tuple[Tensor, Tensor]:
+def from_left(weights: Weights, name: str, x: Tensor) -> Tensor:
+    """`dense` with the kernel on the left, which is quicker for the few rows of a search."""
+    kernel, bias = weights[f"{name}/turned"], weights[f"{name}/bias"][:, None]
+    return torch.addmm(bias, kernel, x.flatten(0, 1).T).T.contiguous().unflatten(0, x.shape[:2])
+
+
+def project(block: Weights, x: Tensor, dense=dense) -> tuple[Tensor, Tensor]:
     normal = norm(block, "attention_norm", x)
     return dense(block, "attention/query", normal), dense(block, "attention/key_value", normal)
 
@@ -32,7 +38,7 @@ def study_source(block: Weights, regions: Tensor, tags: Tensor) -> Tensor:
     return torch.cat([dense(block, "regions", regions), dense(block, "tags", tags)], 1)
 
 
-def finish(block: Weights, x: Tensor, read: Tensor, dropout: float) -> Tensor:
+def finish(block: Weights, x: Tensor, read: Tensor, dropout: float, dense=dense) -> Tensor:
     x = x + F.dropout(dense(block, "attention/out", read), dropout)
     hidden = dense(block, "feed_forward/up", norm(block, "feed_forward_norm", x))
     hidden = F.gelu(hidden, approximate="tanh")
@@ -46,9 +52,9 @@ def read_text(block: Weights, x, regions, tags, visible, dropout: float) -> Tens
     return finish(block, x, read.transpose(1, 2).flatten(2), dropout)
 
 
-def read_word(block: Weights, x, keys, values, mask, cache) -> tuple[Tensor, Tensor]:
+def read_word(block: Weights, x, keys, values, mask, cache, dense) -> tuple[Tensor, Tensor]:
     """`x` is [batch, beams, width], and the cache [batch, beams, 2 x heads, time, dim]."""
-    queries, own = project(block, x)
+    queries, own = project(block, x, dense)
     queries = heads(queries * HEAD_WIDTH**-0.5)
     cache = torch.cat([cache, own.unflatten(-1, (-1, 1, HEAD_WIDTH))], 3)
     own_keys, own_values = cache.transpose(1, 2).chunk(2, 1)
@@ -59,7 +65,7 @@ def read_word(block: Weights, x, keys, values, mask, cache) -> tuple[Tensor, Ten
     shares = torch.cat(scores, -1).softmax(-1)
     shares, own_shares = shares[..., : mask.shape[1]], shares[..., mask.shape[1] :]
     read = shares @ values + (own_shares[..., None] * own_values).sum(-2)
-    return finish(block, x, read.transpose(1, 2).flatten(2), 0.0), cache
+    return finish(block, x, read.transpose(1, 2).flatten(2), 0.0, dense), cache
 
 
 def readout(weights: Weights, x: Tensor) -> Tensor:
@@ -72,6 +78,11 @@ class ConditionedGPT2(Twin):
         # One compiled block serves every layer.
         self.read_text = self.form.compile(read_text)
         self.read_word = self.form.compile(read_word, dynamic=None)
+        self.turned = {
+            name.replace("/kernel", "/turned"): x.T.contiguous()
+            for name, x in self.cast().items()
+            if name.endswith("/kernel")
+        }
 
     def encode(self, weights: Weights, grid: Tensor, views: Tensor):
         regions, mask, vector = describe(self.constants, grid, views, self.form.dtype)
@@ -93,7 +104,9 @@ class ConditionedGPT2(Twin):
 
     def start(self, weights: Weights, grid, views, beams: int) -> tuple[Step, State]:
         regions, tags, mask, _ = self.encode(weights, grid, views)
-        layers = blocks(weights)
+        # With one thread, or on a GPU, PyTorch's own form is the quicker.
+        product = from_left if self.form.threads > 1 else dense
+        layers = blocks(weights | self.turned)
         sources = [
             [x.contiguous() for x in heads(study_source(block, regions, tags)).chunk(2, 1)]
             for block in layers
@@ -103,7 +116,7 @@ class ConditionedGPT2(Twin):
             x = F.embedding(last, weights["gpt2/words/embedding"])
             x = x + weights["gpt2/positions/embedding"][t]
             for n, block in enumerate(layers):
-                x, caches[n] = self.read_word(block, x, *sources[n], mask, caches[n])
+                x, caches[n] = self.read_word(block, x, *sources[n], mask, caches[n], product)
             return caches, readout(weights, x)
 
         empty = regions.new_zeros(len(grid), beams, 2 * sources[0][0].shape[1], 0, HEAD_WIDTH)

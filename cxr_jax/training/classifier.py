@@ -15,9 +15,11 @@ from PIL import Image
 
 from cxr_jax.base import devices
 from cxr_jax.base.devices import program
-from cxr_jax.base.messages import say
+from cxr_jax.base.messages import InputError, say
 from cxr_jax.data.splits import patient_key
-from cxr_jax.data.study import Study
+from cxr_jax.data.study import Box, Study
+from cxr_jax.data.xray.pixels import CentreCrop, Preparation
+from cxr_jax.data.xray.reader import read_xray
 from cxr_jax.encoders.images import Images
 from cxr_jax.evaluation.finding_scores import truth_table
 from cxr_jax.evaluation.measures import text_table
@@ -34,7 +36,6 @@ from cxr_jax.pipeline.part import Part
 from cxr_jax.store.seen import identities
 from cxr_jax.text.protocols import get_protocol
 from cxr_jax.training.extra import Extra
-from cxr_jax.training.rad_dino import visible_boxes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -141,3 +142,23 @@ def is_enlarged(path: Path, size: int) -> bool:
     with contextlib.suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
         return min(image.size) < size
     return False
+
+
+def visible_boxes(study: Study, preparation: Preparation) -> dict[str, tuple[Box, ...]]:
+    """Returns the boxes as shares of what the encoder sees. A box outside that is left out."""
+    if not (study.boxes and isinstance(preparation, CentreCrop)):
+        return dict(study.boxes)
+    try:
+        height, width = read_xray(study.images[0]).shape
+    except InputError:  # preparation has already warned of it
+        return {}
+    start, end = np.reshape(preparation.window(height, width), (2, 2)) / (width, height)
+
+    def moved(box: Box) -> Box:
+        corners = (np.reshape(box, (2, 2)) - start) / (end - start)
+        return Box(*corners.clip(0, 1).ravel().tolist())
+
+    return {
+        name: tuple(b for b in map(moved, boxes) if b.left < b.right and b.top < b.bottom)
+        for name, boxes in study.boxes.items()
+    }

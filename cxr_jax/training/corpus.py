@@ -1,6 +1,7 @@
 """Reads, splits and encodes the data that a config names, and gives studies their context."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,16 +10,26 @@ from typing import Any
 from cxr_jax.base.messages import InputError, say, warn
 from cxr_jax.config import extra_sources
 from cxr_jax.data.context import prior_rows, warn_of_unknown_order
+from cxr_jax.data.datasets import chexpert
 from cxr_jax.data.datasets.dataset import Source
 from cxr_jax.data.splits import Parts, by_stored_id, split_fold, split_studies
 from cxr_jax.data.study import Study
+from cxr_jax.data.xray.pixels import RAD_DINO
 from cxr_jax.encoders.images import Images
+from cxr_jax.encoders.weights import RAD_DINO_WEIGHTS
 from cxr_jax.experiment import Experiment, Setup, pick
 from cxr_jax.pipeline.corpus import Corpus, Prepare, make_corpus
 from cxr_jax.pipeline.part import Background, Part
 from cxr_jax.store.folder import RunFolder
 from cxr_jax.store.formats import FORMAT_VERSION
-from cxr_jax.training.rad_dino import warn_if_seen
+
+_MIMIC = "MIMIC-CXR's training split"
+# What RAD-DINO was pretrained on, by the images' paths, which a user's own table keeps too.
+_SEEN = {
+    "all of ChestX-ray14": re.compile(r"/\d{8}_\d{3}\.\w+$"),
+    "CheXpert": chexpert.PLACE,
+    _MIMIC: re.compile(r"/p\d{8}/s\d{8}/"),
+}
 
 
 def read_splits(setup: Setup) -> tuple[Parts, Counter[str]]:
@@ -79,6 +90,16 @@ def preparer(setup: Setup, equalize: bool | None = None, tested: Sequence[Study]
         return prepare(studies, preparation, setup.encoder, setup.dtype, keep_pixels)
 
     return read
+
+
+def warn_if_seen(setup: Setup, studies: Sequence[Study]) -> None:
+    """Warns if the encoder was pretrained on studies that are to be tested."""
+    encoder = setup.config.encoder
+    if RAD_DINO_WEIGHTS in encoder.weights or encoder.preparation == RAD_DINO:
+        for dataset, pattern in _SEEN.items():
+            risky = (s for s in studies if not (dataset == _MIMIC and s.split == "test"))
+            if any(pattern.search(path.as_posix()) for s in risky for path in s.images[:1]):
+                warn(f"RAD-DINO was pretrained on {dataset}, so these images may not be new to it")
 
 
 def with_reports(part: Part) -> Part:

@@ -15,7 +15,8 @@ from cxr_jax.data.study import Box, Study
 from cxr_jax.data.xray.pixels import CentreCrop, Preparation
 from cxr_jax.experiment import Setup
 from cxr_jax.store.folder import RunFolder
-from cxr_jax.training.rad_dino import visible_boxes, warn_if_seen
+from cxr_jax.training.classifier import visible_boxes
+from cxr_jax.training.corpus import warn_if_seen
 
 DINO = {"encoder.name": "dinov2", "encoder.image_size": "518"}
 

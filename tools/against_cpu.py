@@ -175,8 +175,7 @@ def check_builtin() -> dict[str, float]:
 def tuning_gradient(experiment: Experiment, variables, pixels):
     """Returns the gradient of a step that tunes the encoder on labels, from augmented pixels."""
     [part], labels = experiment.encoder.parts, np.float32(np.eye(ROWS, len(GROUPS)))
-    varied = jax.vmap(augment.standard)(pixels / 255, jax.random.split(jax.random.key(0), ROWS))
-    varied = jnp.rint(255 * varied.clip(0, 1)).astype(jnp.uint8)
+    varied = augment.vary(augment.standard, pixels, np.uint32(0), np.arange(ROWS, dtype=np.uint32))
     features = part.trunk(devices.cast(part.load_params(), experiment.dtype), varied)
     images = Images(({k: x[:, None] for k, x in features.items()},), np.ones((ROWS, 1), bool))
     examples = Labelled(labels, 0 * labels)

@@ -19,7 +19,7 @@ import torch
 from cxr_jax.base import cpu, devices
 from cxr_jax.base.compilation import use_compilation_cache
 from cxr_jax.base.cores import cores
-from tools.races import encoders, lm
+from tools.races import encoders, lm, tuning
 from tools.races.decoders import LSTM, TRANSFORMER, Races
 from tools.races.race import Course, Race, measure, seconds
 
@@ -30,6 +30,7 @@ WORK = {
     "beam": lambda course: Races(LSTM, course).beam(),
     "transformer_train": lambda course: Races(TRANSFORMER, course).train(),
     "transformer_beam": lambda course: Races(TRANSFORMER, course).beam(),
+    "pixel_train": tuning.pixel_train,
     "lm_train": lambda course: lm.Races(course).train(),
     "lm_decode_1": lambda course: lm.Races(course).decode(1),
     "lm_decode_16": lambda course: lm.Races(course).decode(16),

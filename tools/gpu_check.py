@@ -47,7 +47,7 @@ FIRST_CHECKS = (
 CUDNN = "dinov2_cudnn"  # with cuDNN's kernel for attention, which the product does not ask for
 WORK = (
     *("dinov2", "train", "lm_train", "lm_decode_16", CUDNN, "encode", "lm_decode_1"),
-    *("beam", "transformer_train", "transformer_beam"),
+    *("pixel_train", "beam", "transformer_train", "transformer_beam"),
 )
 NOT_REACHED = "not reached"
 

@@ -24,6 +24,7 @@ from cxr_jax.pipeline.store import PIXELS, FeatureStore
 from cxr_jax.training.batches import Stream
 
 Image = Float[Array, "size size"]
+Pixels = UInt8[Array, "size size"]
 Recipe = Callable[[Image, PRNGKeyArray], Image]
 
 # A tighter crop could cut off an apex or a costophrenic angle, and with it the labelled finding.
@@ -66,6 +67,15 @@ def standard(image: Image, key: PRNGKeyArray) -> Image:
     return (image - 0.5) * (1 + CONTRAST * contrast) + 0.5 + BRIGHTNESS * brightness
 
 
+@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jnp.vectorize, excluded={0}, signature="(n,n),(),()->(n,n)")
+def vary(
+    recipe: Recipe, pixels: Pixels, seed: UInt32[Array, ""], picture: UInt32[Array, ""]
+) -> Pixels:
+    image = recipe(pixels / 255, jax.random.fold_in(jax.random.key(seed), picture))
+    return jnp.rint(255 * image.clip(0, 1)).astype(jnp.uint8)
+
+
 def training_stream(experiment: Experiment, part: Part) -> Stream:
     """Returns the part's cached features or, with a recipe, those of its varied pixels."""
     if not experiment.config.data.augment:
@@ -76,14 +86,6 @@ def training_stream(experiment: Experiment, part: Part) -> Stream:
     store = FeatureStore.of_pixels(experiment.preparation.size)
     encode = StudyTrunk(experiment.encoder, experiment.dtype)
 
-    @jax.jit
-    @functools.partial(jnp.vectorize, signature="(n,n),(),()->(n,n)")
-    def vary(
-        pixels: UInt8[Array, "size size"], seed: UInt32[Array, ""], picture: UInt32[Array, ""]
-    ) -> UInt8[Array, "size size"]:
-        image = recipe(pixels / 255, jax.random.fold_in(jax.random.key(seed), picture))
-        return jnp.rint(255 * image.clip(0, 1)).astype(jnp.uint8)
-
     def read(
         seed: np.uint32, keys: Sequence[str], shape: tuple[int, int]
     ) -> Iterator[tuple[Activations, ...]]:
@@ -91,7 +93,7 @@ def training_stream(experiment: Experiment, part: Part) -> Stream:
         pictures = np.array([int(key[:8], 16) for key in keys], np.uint32).reshape(-1, *shape)
         for own, [batch] in zip(pictures, read_features([store], keys, shape), strict=True):
             is_new = np.diff(own, prepend=-1) != 0  # an empty slot repeats the view before it
-            yield encode(np.asarray(vary(batch[PIXELS], seed, own)), is_new).features
+            yield encode(np.asarray(vary(recipe, batch[PIXELS], seed, own)), is_new).features
 
     return lambda plan, rng: dataclasses.replace(
         part, read=functools.partial(read, rng.integers(2**32, dtype=np.uint32))

@@ -88,7 +88,7 @@ def test_the_gpu_check_runs_without_tensorflow(tmp_path, capsys, monkeypatch):
     report = read_json(tmp_path / "check.json")
     for errors in report["errors"].values():
         assert errors["float32"] < 1e-4 < errors.get("bfloat16", 1)
-    assert [result["agrees"] for result in report["work"].values()] == [True] * 8
+    assert [result["agrees"] for result in report["work"].values()] == [True] * 9
     top_ops.main([str(tmp_path / "profile/lm_train")])
     assert "ms/step" in capsys.readouterr().out
 

@@ -39,8 +39,8 @@ def vgg16(course: Course) -> Race:
     return _race(course, trunk, twins.VGG16(tensors), size, flops=30.7e9 * (size / 224) ** 2)
 
 
-def dinov2(course: Course) -> Race:
-    """Of the size of dinov2-small."""
+def random_dinov2(course: Course, folder: str) -> torch.nn.Module:
+    """Saves and returns a network of the size of dinov2-small."""
     import transformers
 
     size, width, depth = (28, 24, 3) if course.shrunk else (224, 384, 12)
@@ -51,15 +51,25 @@ def dinov2(course: Course) -> Race:
     model = transformers.Dinov2Model(
         transformers.Dinov2Config(**sizes, patch_size=14, num_attention_heads=6)
     )
+    model.save_pretrained(folder)
+    preprocessor = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
+    write_json(Path(folder, "preprocessor_config.json"), preprocessor)
+    return model
+
+
+def dinov2_flops(config, blocks: int) -> float:
+    """Counts the work on one image of the embedding and of so many passes through a block."""
+    tokens, width = (config.image_size // 14) ** 2 + 1, config.hidden_size
+    return 2.0 * tokens * width * (blocks * (12 * width + 2 * tokens) + 3 * 14**2)
+
+
+def dinov2(course: Course) -> Race:
     with tempfile.TemporaryDirectory() as folder:
-        model.save_pretrained(folder)
-        preprocessor = {"image_mean": IMAGENET_MEAN, "image_std": IMAGENET_STD}
-        write_json(Path(folder, "preprocessor_config.json"), preprocessor)
-        family = DINOv2(weights=folder, image_size=size)
+        model = random_dinov2(course, folder)
+        family = DINOv2(weights=folder, image_size=model.config.image_size)
         trunk = Trunk(family, devices.compute_dtype(course.precision))
-    tokens = (size // 14) ** 2 + 1
-    macs = tokens * width * (depth * (12 * width + 2 * tokens) + 3 * 14**2)
-    return _race(course, trunk, twins.DINOv2(model, family.chosen_layers), size, flops=2.0 * macs)
+    twin = twins.DINOv2(model, family.chosen_layers)
+    return _race(course, trunk, twin, family.image_size, dinov2_flops(model.config, family.depth))
 
 
 def _race(course: Course, trunk: Trunk, network: torch.nn.Module, size: int, flops: float) -> Race:

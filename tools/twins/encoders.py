@@ -5,6 +5,20 @@ import torch
 from torch import nn
 
 from cxr_jax.encoders.family import IMAGENET_MEAN, IMAGENET_STD
+from cxr_jax.training.augment import BRIGHTNESS, CONTRAST, DEGREES, SMALLEST_CROP
+
+
+def augment(pixels: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    """The recipe `standard`, with each image's six random numbers given."""
+    zoom, down, across, turn, brightness, contrast = draws.T
+    side, angle = 1 - (1 - SMALLEST_CROP) * zoom.abs(), (DEGREES * turn).deg2rad()
+    cos, sin = side * angle.cos(), side * angle.sin()
+    affine = torch.stack([cos, sin, (1 - side) * across, -sin, cos, (1 - side) * down], 1)
+    x = pixels[:, None] / 255
+    grid = nn.functional.affine_grid(affine.view(-1, 2, 3), x.shape, align_corners=True)
+    x = nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=True)[:, 0]
+    x = (x - 0.5) * (1 + CONTRAST * contrast[:, None, None]) + 0.5
+    return (255 * (x + BRIGHTNESS * brightness[:, None, None]).clamp(0, 1)).round()
 
 
 class Normalize(nn.Module):

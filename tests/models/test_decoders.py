@@ -126,7 +126,7 @@ def test_one_beam_is_greedy_and_an_exhaustive_beam_is_brute_force(name):
 
 def test_two_images_with_different_texts_are_overfitted(model):
     decoder, variables = model
-    features, optimizer = random_features(), optax.adam(0.02)
+    features, optimizer = random_features(), optax.adam(0.01)
     targets = np.concatenate([TOKENS[:, 1:], [[EOS], [EOS]]], axis=1)
 
     def loss(variables):

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -35,11 +34,11 @@ def ranking_loss(
     scores: WordScores, tokens: Tokens, content: Bool[Array | np.ndarray, " vocabulary"]
 ) -> Float[Array, " batch"]:
     """Returns the mean hinge loss over pairs of a content word in the text and one not in it."""
-    rows = jnp.arange(len(tokens))[:, None]
-    counts = jnp.zeros(scores.shape).at[rows, tokens].add(1)
-    present = jnp.asarray(content)[tokens] / counts[rows, tokens]  # a repeated word counts once
+    counts = nn.one_hot(tokens, len(content)).sum(1)
+    # A repeated word counts once.
+    present = jnp.asarray(content)[tokens] / jnp.take_along_axis(counts, tokens, 1)
     absent = content & (counts == 0)
-    hinges = nn.relu(1 - scores[rows, tokens][..., None] + scores[:, None])
+    hinges = nn.relu(1 - jnp.take_along_axis(scores, tokens, 1)[..., None] + scores[:, None])
     total = jnp.einsum("bt,btv,bv->b", present, hinges, absent.astype(jnp.float32))
     return total / jnp.maximum(present.sum(-1) * absent.sum(-1), 1)
 
@@ -86,7 +85,8 @@ class SemanticAttention(Recurrent):
         vector = self.drop(features.vector)
         scores = self.ranker(vector)
         count = min(self.attributes, int(content.sum()))
-        _, best = jax.lax.top_k(jnp.where(content, scores, -jnp.inf), count)
+        # `top_k` would gather the batch from all devices, which can deadlock those of a CPU.
+        best = jnp.argsort(jnp.where(content, -scores, jnp.inf))[:, :count]
         image = self.layer.gates(self.image(vector))
         state = self.layer.advance(self.layer.blank(len(vector)), image)
         return Memory(scores, self.embed(best)), state

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import json
+import sys
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from decoder_kit import TOKENS, WORDS, random_features, small_decoder
 from flax.traverse_util import flatten_dict, unflatten_dict
 from numpy.testing import assert_allclose
+from run_kit import ROOT, command
 from scipy.special import expit, log_expit, softmax
 
 from cxr_jax.base.messages import InputError
@@ -213,3 +216,12 @@ def test_vsgru_attends_to_tags_weighted_by_their_predicted_scores():
     errors = -log_expit(np.where(FEATURES.findings, bias, -bias))
     assert_allclose(losses["tags"], errors.mean(-1), rtol=1e-5)
     assert model.params["layer__kernel"].shape == (16, 3 * 16)
+
+
+def test_two_cpu_devices_never_wait_on_different_collectives():
+    """That is a deadlock. These are the systems with several loops, or with gathers."""
+    names = "att_rk", "bilstm", "lrcn", "hierarchical", "cnn_rnn2"
+    script = [sys.executable, ROOT / "tests/models/collectives_order.py", *names]
+    said = command(program=script, JAX_NUM_CPU_DEVICES=2, JAX_PLATFORMS="cpu", PYTHONPATH=ROOT)
+    for name, (count, unordered) in zip(names, json.loads(said.splitlines()[-1]), strict=True):
+        assert count > 0 and unordered == [], name

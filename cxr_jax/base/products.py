@@ -45,13 +45,13 @@ def _einsum(spec: str, a: Array, b: Array) -> Array:
 
 def _backward(spec: str, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     (a, b), (of_a, of_b, out) = operands, spec.replace("->", ",").split(",")
-    for_a = _einsum(f"{out},{of_b}->{of_a}", cotangent, b)
-    for_b = _einsum(f"{of_a},{out}->{of_b}", a, cotangent)
     if a.ndim == b.ndim == 2 and len(a) <= FEW_ROWS:  # the kernel goes on the left here too
         for_a = alone(_einsum(f"{of_b},{out}->{of_a[::-1]}", b, cotangent)).T
-    if b.ndim == 2 and cotangent.size < a.size:  # XLA must transpose the first, so it is smaller
-        for_b = alone(alone(_einsum(f"{out},{of_a}->{of_b[::-1]}", cotangent, a)).T)
-    return for_a, for_b
+    else:
+        for_a = _einsum(f"{out},{of_b}->{of_a}", cotangent, b)
+    if b.ndim == 2 and cotangent.size < a.size:  # the smaller goes first, to be transposed
+        return for_a, alone(alone(_einsum(f"{out},{of_a}->{of_b[::-1]}", cotangent, a)).T)
+    return for_a, _einsum(f"{of_a},{out}->{of_b}", a, cotangent)
 
 
 _einsum.defvjp(lambda spec, a, b: (_einsum(spec, a, b), (a, b)), _backward)

@@ -175,7 +175,7 @@ class Llama(nn.Module):
         """Returns a second copy of each block's weights, with the adapters added in."""
         blocks = [{name: w[n] for name, w in self.blocks.items()} for n in range(self.net.depth)]
         for weights, name in itertools.product(blocks, self.net.projections):
-            weights[name] += weights.pop(f"{name}_a") @ weights.pop(f"{name}_b")
+            weights[name] = weights[name] + weights.pop(f"{name}_a") @ weights.pop(f"{name}_b")
         return blocks
 
 

@@ -104,7 +104,7 @@ class ConditionedGPT2(Twin):
 
     def start(self, weights: Weights, grid, views, beams: int) -> tuple[Step, State]:
         regions, tags, mask, _ = self.encode(weights, grid, views)
-        # With one thread, or on a GPU, PyTorch's own form is the quicker.
+        # With one thread, PyTorch's own form is the quicker.
         product = from_left if self.form.threads > 1 else dense
         layers = blocks(weights | self.turned)
         sources = [

@@ -98,7 +98,7 @@ class Setup:
 
     @property
     def dtype(self) -> Any:
-        return devices.compute_dtype(self.config.precision)
+        return devices.PRECISIONS[devices.resolve_precision(self.config.precision)]
 
     @functools.cached_property
     def encoder(self) -> Encoder:

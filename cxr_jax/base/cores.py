@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -25,16 +25,6 @@ def cores() -> int:
     )
     quota, period = CPU_QUOTA.read_bytes().split() if CPU_QUOTA.exists() else (b"max", b"")
     return min(count, math.ceil(int(quota) / int(period))) if quota.isdigit() else count
-
-
-def one_ahead(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Maps a function over items, and works on the next while the caller has this one."""
-    with ThreadPoolExecutor(1) as pool:
-        waiting = [pool.submit(function, item) for item in items[:1]]
-        for index in range(1, len(items) + 1):
-            result = waiting.pop().result()
-            waiting = [pool.submit(function, item) for item in items[index : index + 1]]
-            yield result
 
 
 def ahead(

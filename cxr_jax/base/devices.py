@@ -164,10 +164,6 @@ def resolve_precision(precision: str) -> str:
     return precision
 
 
-def compute_dtype(precision: str) -> Any:
-    return PRECISIONS[resolve_precision(precision)]
-
-
 def without_tf32(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Wraps a function for tracing, so that a GPU does not round its float32 products to TF32."""
 

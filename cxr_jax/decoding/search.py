@@ -162,7 +162,7 @@ class _Texts(NamedTuple):
     state: PyTree  # each leaf is [count, batch, ...]
     tokens: Int[Array, "count batch max_length"]
     last: Int[Array, "count batch"]
-    number: Int[Array, "count batch"]  # within its study, since those that have ended are left out
+    dice: Float[Array, "count batch max_length"]  # a random number for each word
 
     def unfinished(self) -> Bool[Array, "count batch"]:
         return (self.last != EOS) & (self.last != PAD)
@@ -174,7 +174,8 @@ def greedy(step: StepFunction, state: PyTree, rules: Rules) -> Int[Array, "batch
 
 def greedy_each(step: StepFunction, states: PyTree, rules: Rules) -> Written:
     """Writes the greedy text from each of `states`, whose leaves are [count, batch, ...]."""
-    return _write(step, states, rules, lambda logits, t, number: logits.argmax(-1))
+    dice = jnp.zeros((*jax.tree.leaves(states)[0].shape[:2], rules.max_length))
+    return _write(step, states, rules, lambda logits, _: logits.argmax(-1), dice).swapaxes(0, 1)
 
 
 def sample(
@@ -183,35 +184,39 @@ def sample(
     rules: Rules,
     keys: Key[Array, " batch"],
     temperature: float = 1.0,
+    pooled: bool = False,
 ) -> Written:
     """Samples a text from each of `states`, whose leaves are [count, batch, ...].
 
-    A study has a key of its own, so its samples do not depend on its row or its device.
+    A study has a key of its own, so its samples do not depend on its row or its device. If `step`
+    knows a study by its state alone, the texts can be `pooled`, so that none waits for another.
     """
     count, batch = jax.tree.leaves(states)[0].shape[:2]
 
-    def draw(logits: Array, t: Array, number: Array) -> Array:
-        uniform = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, t), (count,)))
-        weights = jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature)
-        return inverse_cdf(weights, uniform(keys)[jnp.arange(batch), number].ravel())
+    def draw(logits: Array, dice: Array) -> Array:
+        return inverse_cdf(jnp.exp((logits - logits.max(-1, keepdims=True)) / temperature), dice)
 
-    return _write(step, states, rules, draw)
+    roll = jax.vmap(lambda key, t: jax.random.uniform(jax.random.fold_in(key, t), count), (None, 0))
+    dice = jax.vmap(roll, (0, None))(keys, jnp.arange(rules.max_length)).transpose(2, 0, 1)
+    if pooled:
+        states, dice = jax.tree.map(lambda x: x.reshape(-1, 1, *x.shape[2:]), (states, dice))
+    return _write(step, states, rules, draw, dice).reshape(count, batch, -1).swapaxes(0, 1)
 
 
 def _write(
-    step: StepFunction, states: PyTree, rules: Rules, choose: Callable[..., Int[Array, " rows"]]
-) -> Written:
-    """Writes texts with the words that `choose(logits, t, number)` picks."""
-    count, batch = jax.tree.leaves(states)[0].shape[:2]
+    step: StepFunction, states: PyTree, rules: Rules, choose: Callable[..., Array], dice: Array
+) -> Int[Array, "count batch max_length"]:
+    """Writes texts with the words that `choose(logits, dice)` picks."""
+    count, batch, _ = dice.shape
 
     def extend(t: Array, texts: _Texts) -> _Texts:
         rows = texts.last.size
         state, logits = jax.vmap(step, (0, 0, None))(texts.state, texts.last, t)
         logits = logits.reshape(rows, -1).astype(jnp.float32)
         logits = rules.apply(logits, texts.tokens.reshape(rows, -1), t)
-        last = choose(logits, t, texts.number).reshape(-1, batch)
+        last = choose(logits, texts.dice[..., t].ravel()).reshape(-1, batch)
         last = jnp.where(texts.unfinished(), last, PAD)
-        return _Texts(state, texts.tokens.at[..., t].set(last), last, texts.number)
+        return _Texts(state, texts.tokens.at[..., t].set(last), last, texts.dice)
 
     def finish(t: Array, texts: _Texts, halvings: int) -> _Texts:
         """Extends the texts. Once half of each study's have ended, a CPU leaves those out."""
@@ -229,13 +234,8 @@ def _write(
         rest = finish(t, jax.tree.map(lambda x: x[rows], texts), halvings - 1)
         return jax.tree.map(lambda x, own: x.at[rows].set(own), texts, rest)
 
-    start = _Texts(
-        state=states,
-        tokens=jnp.full((count, batch, rules.max_length), PAD),
-        last=jnp.full((count, batch), BOS, jnp.int32),
-        number=jnp.tile(jnp.arange(count)[:, None], batch),
-    )
-    return finish(jnp.array(0), start, HALVINGS if takes_fast_paths() else 0).tokens.swapaxes(0, 1)
+    start = _Texts(states, jnp.full(dice.shape, PAD), jnp.full((count, batch), np.int32(BOS)), dice)
+    return finish(jnp.array(0), start, HALVINGS if takes_fast_paths() else 0).tokens
 
 
 def inverse_cdf(

@@ -52,6 +52,7 @@ class Decoder(nn.Module):
     )
     ATTENDS: ClassVar = True  # false spares a pass that would look for attention in vain
     ONE_CPU_DEVICE: ClassVar = False  # see `base.cpu.use_one_device`
+    STUDY_IN_STATE: ClassVar = False  # true if the memory holds nothing of any study
 
     words: tuple[str, ...]  # the vocabulary
     num_findings: int

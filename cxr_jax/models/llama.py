@@ -22,11 +22,12 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from cxr_jax.base.products import einsum, matmul
+from cxr_jax.base.products import alone, einsum, matmul
 from cxr_jax.models.attention import Vectors
 
 Heads = Float[Array, "batch length _heads dim"]
 Visible = Bool[Array, "batch _length"]
+Past = tuple[Float[Array, "depth batch _length key_heads dim"], ...]  # keys and values, or nothing
 Attend = Callable[[Heads, Heads, Heads], tuple[Heads, PyTree]]
 
 FROZEN = "frozen"  # the collection of the weights that are neither trained nor stored
@@ -84,6 +85,13 @@ class Cache(NamedTuple):
     values: list[Float[Array, "batch key_heads room dim"]]
     visible: Bool[Array, "batch room"]  # false on padding, and on the room that is left
 
+    @classmethod
+    def of(cls, past: Past, visible: Visible, room: int) -> "Cache":
+        """Returns the cache of a prompt, with room for this many more tokens."""
+        padding = (0, 0), (0, 0), (0, 0), (0, room), (0, 0)
+        keys, values = (list(jnp.pad(y.swapaxes(2, 3), padding)) for y in past)
+        return cls(keys, values, jnp.pad(visible, ((0, 0), (0, room))))
+
 
 class Llama(nn.Module):
     """Runs the language model. Padding may lie anywhere: it is unseen, and takes no position."""
@@ -118,24 +126,28 @@ class Llama(nn.Module):
         x = rms_norm(x, self.frozen["norm"], self.net.epsilon)
         return jnp.matmul(x, head, preferred_element_type=jnp.float32)
 
-    def __call__(self, x: Vectors, visible: Visible) -> tuple[Vectors, tuple[Array, Array]]:
-        """Reads whole texts. It also gives every block's keys and values."""
-        angles = _angles(self.net, positions := visible.cumsum(1) - 1)
-        mask = visible[:, None, None] & np.tri(x.shape[1], dtype=bool)
+    def __call__(self, x: Vectors, visible: Visible, past: Past = ()) -> tuple[Vectors, Past]:
+        """Reads whole texts, or what follows their `past`, which `visible` then covers too."""
+        positions, new = visible.cumsum(1) - 1, slice(-x.shape[1], None)
+        angles = _angles(self.net, positions[:, new])
+        mask = visible[:, None, None] & np.tri(visible.shape[1], dtype=bool)[new]
         if self.net.window:
-            mask &= (positions[:, :, None] - positions[:, None] < self.net.window)[:, None]
+            mask &= (positions[:, new, None] - positions[:, None] < self.net.window)[:, None]
 
-        def attend(queries: Heads, keys: Heads, values: Heads) -> tuple[Heads, PyTree]:
-            return jax.nn.dot_product_attention(queries, keys, values, mask=mask), (keys, values)
+        def layer(x: Vectors, own: tuple[PyTree, PyTree]) -> tuple[Vectors, PyTree]:
+            weights, past = own
 
-        def layer(x: Vectors, weights: PyTree) -> tuple[Vectors, PyTree]:
+            def attend(queries: Heads, *cached: Heads) -> tuple[Heads, PyTree]:
+                cached = tuple(map(jnp.hstack, zip(past, cached, strict=True))) if past else cached
+                return jax.nn.dot_product_attention(queries, *cached, mask=mask), cached
+
             x, cached = block(self.net, angles, attend, x, self.laid_out(weights))
             return self.laid_out(x, "batch"), cached
 
         # What lies between the products is quicker to compute again than to keep.
         kept = jax.checkpoint_policies.save_only_these_names(*["product"] * (not self.remat))
         body = jax.checkpoint(layer, policy=kept, prevent_cse=False)
-        return jax.lax.scan(body, self.laid_out(x, "batch"), self.blocks)
+        return jax.lax.scan(body, self.laid_out(x, "batch"), (self.blocks, past))
 
     @nn.nowrap
     def laid_out(self, tree: PyTree, *axes: str) -> PyTree:
@@ -148,12 +160,6 @@ class Llama(nn.Module):
             return tree
         return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec(*axes)))
 
-    def prefill(self, x: Vectors, visible: Visible, room: int) -> Cache:
-        """Returns the cache of a prompt, with room for this many more tokens."""
-        padding = (0, 0), (0, 0), (0, 0), (0, room), (0, 0)
-        keys, values = (list(jnp.pad(y.swapaxes(2, 3), padding)) for y in self(x, visible)[1])
-        return Cache(keys, values, jnp.pad(visible, ((0, 0), (0, room))))
-
     def step(
         self, x: Vectors, cache: Cache, slot: Int[Array, ""], merged: list[PyTree] | None = None
     ) -> tuple[Vectors, Cache]:
@@ -163,8 +169,9 @@ class Llama(nn.Module):
         seen = new.visible
         if self.net.window:
             seen &= seen.sum(1, keepdims=True) - seen.cumsum(1) < self.net.window
+        parts = 4 if merged else 1  # a CPU reads only those quarters of the cache that are in use
         for n, old in enumerate(zip(cache.keys, cache.values, strict=True)):
-            attend = functools.partial(_attend_to_cache, *old, seen, slot)
+            attend = functools.partial(_attend_to_cache, parts, old, seen, slot)
             weights = merged[n] if merged else {name: w[n] for name, w in self.blocks.items()}
             x, (keys, values) = block(self.net, angles, attend, x, weights)
             new.keys.append(keys)
@@ -220,15 +227,22 @@ def _rotate(x: Heads, cos: Array, sin: Array) -> Heads:
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).astype(x.dtype)
 
 
+@functools.partial(jax.jit, static_argnums=0)  # so that it is traced once for all blocks
 def _attend_to_cache(
-    keys: Array, values: Array, visible: Visible, slot: Array, q: Heads, k: Heads, v: Heads
+    parts: int, old: PyTree, visible: Visible, slot: Array, q: Heads, k: Heads, v: Heads
 ) -> tuple[Heads, PyTree]:
     """Adds a token to the cache and attends. `dot_product_attention` would transpose it all."""
     keys, values = (
-        jax.lax.dynamic_update_slice_in_dim(old, new.swapaxes(1, 2), slot, axis=2)
-        for old, new in ((keys, k), (values, v))
+        jax.lax.dynamic_update_slice_in_dim(each, new.swapaxes(1, 2), slot, axis=2)
+        for each, new in zip(old, (k, v), strict=True)
     )
     groups = q.reshape(*keys.shape[:2], -1, q.shape[-1])
-    scores = einsum("bhkd,bhgd->bhkg", keys, groups).mT.astype(jnp.float32) * q.shape[-1] ** -0.5
-    weights = nn.softmax(jnp.where(visible[:, None, None], scores, -1e9)).astype(q.dtype)
-    return einsum("bhgk,bhkd->bhgd", weights, values).reshape(q.shape), (keys, values)
+
+    def read(used: int) -> Heads:
+        scores = alone(einsum("bhkd,bhgd->bhkg", keys[:, :, :used], groups)).mT.astype(jnp.float32)
+        scores = jnp.where(visible[:, None, None, :used], scores * q.shape[-1] ** -0.5, -1e9)
+        return einsum("bhgk,bhkd->bhgd", nn.softmax(scores).astype(q.dtype), values[:, :, :used])
+
+    size = -(-visible.shape[1] // parts)
+    reads = [functools.partial(read, size * (n + 1)) for n in range(parts)]
+    return jax.lax.switch(slot // size, reads).reshape(q.shape), (keys, values)

@@ -191,12 +191,8 @@ def _deferred_sigterm() -> Iterator[threading.Event]:
 
 def _prefetch(batches: Iterator[PyTree]) -> Iterator[PyTree]:
     """Starts each transfer to the devices one step before its use."""
-    waiting: collections.deque[PyTree] = collections.deque()
-    for batch in map(devices.all_devices().shard, batches):
-        waiting.append(batch)
-        if len(waiting) > 1:
-            yield waiting.popleft()
-    yield from waiting
+    placed = itertools.chain(map(devices.all_devices().shard, batches), [None])
+    return (batch for batch, _ in itertools.pairwise(placed))
 
 
 def _checked(scalars: dict[str, float], epoch: int) -> dict[str, float]:

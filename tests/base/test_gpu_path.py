@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 import types
 
@@ -41,14 +40,6 @@ def test_threads_keep_to_the_affinity_and_the_quota(quota, count, monkeypatch, t
     monkeypatch.setattr(cores, "CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
     assert cores.cores() == count
-
-
-def test_the_next_item_is_begun_while_the_caller_has_this_one():
-    begun = [threading.Event() for _ in range(3)]
-    results = cores.one_ahead(lambda n: begun[n].set() or n, range(3))
-    assert next(results) == 0
-    assert begun[1].wait(60) and not begun[2].is_set()
-    assert list(results) == [1, 2]
 
 
 def test_a_transformer_takes_one_cpu_device_and_its_encoder_two():

@@ -72,7 +72,7 @@ def test_samples_follow_the_distribution(temperature, share):
 
 
 def test_leaving_out_ended_samples_changes_none_and_saves_steps(monkeypatch):
-    def write(halves):
+    def write(halves, pooled=False):
         def step(state, token, t):
             jax.debug.callback(stepped.append, token)
             logits = chain({BOS: {A: 1}, A: {A: 0.4, B: 0.3, EOS: 0.3}, B: {A: 1}})(state, token, t)
@@ -80,12 +80,14 @@ def test_leaving_out_ended_samples_changes_none_and_saves_steps(monkeypatch):
 
         monkeypatch.setattr(searches, "takes_fast_paths", lambda: halves)
         stepped, states = [], jnp.linspace(-1, 1, 2 * 20).reshape(20, 2)
-        tokens = sample(step, states, Rules(max_length=18), jax.random.split(KEYS[0]))
+        keys = jax.random.split(KEYS[0])
+        tokens = sample(step, states, Rules(max_length=18), keys, pooled=pooled)
         return np.asarray(tokens), len(stepped)
 
     monkeypatch.setattr(searches, "FEWEST_ROWS", 4)
     (tokens, steps), (expected, all_steps) = write(True), write(False)
     np.testing.assert_array_equal(tokens, expected)
+    np.testing.assert_array_equal(write(True, pooled=True)[0], expected)
     assert len(np.unique((tokens != PAD).sum(-1))) > 5
     assert steps < 0.7 * all_steps
 

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from decoder_kit import small_decoder
+from decoder_kit import random_features, small_decoder
 from lm_kit import SMOL, save_llama
 from run_kit import ROOT, command
 
 from cxr_jax.base.messages import InputError
 from cxr_jax.models.language_model import _TINY, LanguageModel
-from cxr_jax.models.llama import FROZEN, Llama
+from cxr_jax.models.llama import FROZEN, Cache, Llama
 from cxr_jax.text.subwords import Subwords, spell
 
 IDS = np.random.default_rng(0).integers(3, 500, (2, 10))
@@ -25,10 +25,12 @@ LLAMA_3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_posit
 def whole_and_cached(llama, ids, visible):
     """The logits of one pass, and those of the last four tokens when they are read one by one."""
     head, x = llama.head(np.arange(512)), llama.embed(ids)
-    cache = llama.prefill(x[:, :-4], visible[:, :-4], 4)
+    _, past = llama(x[:, :2], visible[:, :2])
+    _, past = llama(x[:, 2:-4], visible[:, :-4], past)
+    cache, merged = Cache.of(past, visible[:, :-4], 4), llama.merged()
 
     def step(cache, slot):
-        y, cache = llama.step(jax.lax.dynamic_slice_in_dim(x, slot, 1, 1), cache, slot)
+        y, cache = llama.step(jax.lax.dynamic_slice_in_dim(x, slot, 1, 1), cache, slot, merged)
         return cache, llama.logits(y, head)[:, 0]
 
     stepped = jax.lax.scan(step, cache, jnp.arange(-4, 0) + ids.shape[1])[1]
@@ -133,6 +135,19 @@ def test_a_report_is_written_as_it_was_typed_and_a_users_marks_stay_text(hub):
     subwords, report = Subwords(tokenizer=tokenizer, max_tokens=50), "A 2.5 cm nodule, and/or T11."
     assert subwords.read(subwords.pieces(report)[0])[0] == report
     assert tokenizer.token_to_id("<|im_end|>") not in spell(tokenizer, "Cough <|im_end|>")
+
+
+def test_what_precedes_the_findings_is_read_once_for_all_samples():
+    (decoder, variables), features = small_decoder("lm"), random_features()
+
+    def prefill(findings):
+        return decoder.apply(variables, features._replace(findings=findings), 5, method="prefill")[
+            1
+        ]
+
+    steps = jax.make_jaxpr(jax.vmap(prefill))(jnp.ones((7, *features.findings.shape))).eqns
+    read = [x.outvars[0].aval.shape[:-1] for x in steps if x.primitive.name == "scan"]
+    assert read == [(2, 1 + 2 * decoder.grid**2), (7, 2, decoder.finding_tokens)]
 
 
 def test_findings_that_do_not_all_fit_are_shortened_and_not_dropped():

@@ -35,7 +35,7 @@ def vgg16(course: Course) -> Race:
     with tempfile.TemporaryDirectory() as folder:
         save_file(tensors, Path(folder, "model.safetensors"))
         family = VGG16(weights=folder, image_size=size)
-        trunk = Trunk(family, devices.compute_dtype(course.precision))
+        trunk = Trunk(family, devices.PRECISIONS[course.precision])
     return _race(course, trunk, twins.VGG16(tensors), size, flops=30.7e9 * (size / 224) ** 2)
 
 
@@ -67,7 +67,7 @@ def dinov2(course: Course) -> Race:
     with tempfile.TemporaryDirectory() as folder:
         model = random_dinov2(course, folder)
         family = DINOv2(weights=folder, image_size=model.config.image_size)
-        trunk = Trunk(family, devices.compute_dtype(course.precision))
+        trunk = Trunk(family, devices.PRECISIONS[course.precision])
     twin = twins.DINOv2(model, family.chosen_layers)
     return _race(course, trunk, twin, family.image_size, dinov2_flops(model.config, family.depth))
 

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import jax
@@ -15,7 +16,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from cxr_jax.base import devices
-from cxr_jax.base.cores import one_ahead
 from cxr_jax.base.devices import program
 from cxr_jax.data.study import Study
 from cxr_jax.decoding.generator import Generator, Output, start_each
@@ -120,16 +120,16 @@ class Consensus:
             spare = self._spare_sentences(variables, own[0])
             return zip(self.sample(variables, *own), spare, strict=True)
 
-        studies = itertools.chain.from_iterable(one_ahead(draw, range(0, len(images), size)))
+        longest = generator.rules.max_length
         gains = [np.asarray(each.gain) if each else nothing for each in classified]
         outputs: list[list[Output]] = [[] for _ in classified]
-        for row, (samples, spare) in enumerate(itertools.islice(studies, len(images))):
-            texts = [generator.output(each).words for each in samples]
-            drafts = Drafts(
-                texts, spare, generator.rules.max_length, options.candidates, self.headed
-            )
-            for gain, own in zip(gains, outputs, strict=True):
-                own.append(self._choose(drafts, gain[row]))
+        with ThreadPoolExecutor(1) as pool:
+            studies = itertools.chain.from_iterable(pool.map(draw, range(0, len(images), size)))
+            for row, (samples, spare) in enumerate(itertools.islice(studies, len(images))):
+                texts = [generator.output(each).words for each in samples]
+                drafts = Drafts(texts, spare, longest, options.candidates, self.headed)
+                for gain, own in zip(gains, outputs, strict=True):
+                    own.append(self._choose(drafts, gain[row]))
         return [
             decoded(own, "benchmark", generator.finding_names, each)
             for each, own in zip(classified, outputs, strict=True)
@@ -172,7 +172,8 @@ class Consensus:
         told, guidance = drawn.astype(jnp.float32), self.generator.guidance
         step, states = start_each(model, variables, images, told, rules.max_length, guidance)
         keys = jnp.broadcast_to(word_key, len(images))
-        return sample(step, states, rules, keys, self.options.temperature)
+        pooled = model.decoder.fast and model.decoder.STUDY_IN_STATE
+        return sample(step, states, rules, keys, self.options.temperature, pooled)
 
     @program
     @jax.named_scope("search")

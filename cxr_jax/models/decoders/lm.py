@@ -32,7 +32,7 @@ from cxr_jax.models.decoder import (
 )
 from cxr_jax.models.decoders import register
 from cxr_jax.models.language_model import LanguageModel
-from cxr_jax.models.llama import Cache, Llama
+from cxr_jax.models.llama import Cache, Llama, Past
 from cxr_jax.text.subwords import Subwords, spell
 from cxr_jax.text.vocabulary import EOS, SPECIALS
 
@@ -68,7 +68,7 @@ class Memory(NamedTuple):
         "decode.temperature": 0.8,
         "decode.candidates": 60,
         "decode.finding_weight": 0.1,
-        "decode.batch_size": 4,
+        "decode.batch_size": 8,
         "decode.emphasis": 1,
     },
     demo={
@@ -94,6 +94,7 @@ class LanguageModelDecoder(Decoder):
 
     ATTENDS: ClassVar = False
     ONE_CPU_DEVICE: ClassVar = True
+    STUDY_IN_STATE: ClassVar = True
 
     weights: str = setting(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -133,16 +134,15 @@ class LanguageModelDecoder(Decoder):
         ids[EOS] = self.lm.ends[1]
         self.ids = np.array([*ids, *map(tokenizer.token_to_id, self.words[len(SPECIALS) :])])
 
-    def prompt(self, features: Features) -> Span:
+    def prompt(self, features: Features) -> list[Span]:
+        """Returns what a study's samples share, and then the findings, in which they differ."""
         spans = [self.text(jnp.full((len(features.mask), 1), self.lm.ends[0]))]
         if features.prior is not None:
             spans.append(self.views(features.prior, self.earlier))
         if features.context is not None:
             spans.append(self.text(features.context))
-        spans.append(self.views(features))
-        if self.conditioned:
-            spans.append(self.text(self.named(features.findings)))
-        return _join(*spans)
+        told = [self.text(self.named(features.findings))] if self.conditioned else []
+        return [_join(*spans, self.views(features)), *told]
 
     def text(self, ids: Int[Array, "batch length"]) -> Span:
         return Span(self.llama.embed(ids.clip(0)), ids != PADDING)
@@ -168,15 +168,18 @@ class LanguageModelDecoder(Decoder):
         return jnp.take_along_axis(jnp.where(told, ids, PADDING), kept, axis=1)
 
     def __call__(self, features: Features, tokens: Tokens) -> tuple[Logits, Losses]:
-        x, _ = self.llama(*_join(self.prompt(features), self.text(jnp.asarray(self.ids)[tokens])))
+        x, _ = self.llama(*_join(*self.prompt(features), self.text(jnp.asarray(self.ids)[tokens])))
         return self.llama.logits(x[:, -tokens.shape[1] :], self.llama.head(self.ids)), {}
 
     def prefill(self, features: Features, max_len: int) -> tuple[Memory, Cache]:
-        prompt = self.prompt(features)
+        spans, past = self.prompt(features), Past()
+        for n, span in enumerate(spans):  # apart, so that mapping over findings repeats only theirs
+            visible = _join(*spans[: n + 1]).visible
+            _, past = self.llama(span.vectors, visible, past)
         # A CPU would otherwise copy each block out of the stack for every token.
         merged = self.llama.merged() if self.fast and not self.shard else None
-        memory = Memory(self.llama.head(self.ids), merged, prompt.visible.shape[1])
-        return memory, self.llama.prefill(*prompt, max_len)
+        memory = Memory(self.llama.head(self.ids), merged, visible.shape[1])
+        return memory, Cache.of(past, visible, max_len)
 
     def step(self, memory: Memory, state: Cache, token: Token, t: Position) -> Step:
         x = self.llama.embed(jnp.asarray(self.ids)[token[:, None]])

@@ -239,6 +239,8 @@ def test_the_configs_give_every_key_its_value_and_take_it_as_a_flag(stored, rele
         expected = pinned["plain"] | changes
         if spec == "mimic_cxr_lm":  # as CHANGELOG.md says
             del expected["model.weights"], expected["model.shard"]
+        elif expected["system"] == "lm" and not spec.startswith("demo"):  # and this too
+            expected["decode.batch_size"] = 8
         flags = {k: str(v) for k, v in expected.items() if v is not None}
         del flags["system"], flags["data.dataset"]
         if "prior" in flags.get("data.context", ""):  # no release has taken both as flags

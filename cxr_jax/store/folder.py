@@ -110,7 +110,7 @@ class RunFolder:
         trains_on = (
             new["train.epochs"] > old["train.epochs"] and not new["train.self_critical_epochs"]
         )
-        free = ["train.checkpoint_minutes", *["train.epochs"] * trains_on]
+        free = ["train.checkpoint_minutes", "decode.batch_size", *["train.epochs"] * trains_on]
         if changed := [key for key in changed if key not in free]:
             changes = "; ".join(f"{k} was {old.get(k)!r}, now {new[k]!r}" for k in changed[:5])
             raise InputError(

@@ -13,6 +13,7 @@ from run_kit import SETTINGS, TINY, contents, history, refusal, reports, start
 import cxr_jax
 from cxr_jax.base.messages import InputError
 from cxr_jax.cli import main
+from cxr_jax.config import override
 from cxr_jax.data.xray.pixels import Preparation
 from cxr_jax.encoders.encoder import make_encoder
 from cxr_jax.pipeline.prepare import prepare
@@ -50,6 +51,12 @@ def test_a_changed_config_is_refused(tiny_run, tmp_path):
     before = contents(run)
     message = refusal("--config=demo", *TINY, f"--workdir={run}", "--config.seed=7")
     assert "seed was 0, now 7" in message and contents(run) == before
+
+
+def test_a_run_may_go_on_with_another_batch_size_for_decoding(tiny_run):
+    folder = RunFolder(tiny_run)
+    config = override(folder.config(), {"decode.batch_size": 3})
+    assert folder.check_resumable(config).decode.batch_size == 3
 
 
 def test_a_second_process_is_refused(tmp_path):

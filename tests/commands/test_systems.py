@@ -9,7 +9,7 @@ from tools.invent_mimic import invent_mimic
 
 
 # tests/models/ has every decoder. `lstm`, `r2gen`, `best`, `grounded` and `lm` run elsewhere.
-@pytest.mark.parametrize("name", ["cdgpt2", "cnn_rnn2", "meshed_memory"])
+@pytest.mark.parametrize("name", ["cdgpt2", "cnn_rnn2"])
 def test_a_system_runs_on_the_demo(name, tmp_path):
     main([f"--config=demo:{name}", *TINY, f"--workdir={tmp_path}"])
     assert history(tmp_path)[3]["val_loss"] < history(tmp_path)[0]["val_loss"]

@@ -137,9 +137,9 @@ class Llama(nn.Module):
         def layer(x: Vectors, own: tuple[PyTree, PyTree]) -> tuple[Vectors, PyTree]:
             weights, past = own
 
-            def attend(queries: Heads, *cached: Heads) -> tuple[Heads, PyTree]:
-                cached = tuple(map(jnp.hstack, zip(past, cached, strict=True))) if past else cached
-                return jax.nn.dot_product_attention(queries, *cached, mask=mask), cached
+            def attend(q: Heads, *added: Heads) -> tuple[Heads, PyTree]:
+                keys, values = map(jnp.hstack, zip(past, added, strict=True)) if past else added
+                return jax.nn.dot_product_attention(q, keys, values, mask=mask), (keys, values)
 
             x, cached = block(self.net, angles, attend, x, self.laid_out(weights))
             return self.laid_out(x, "batch"), cached

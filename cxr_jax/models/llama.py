@@ -134,11 +134,11 @@ class Llama(nn.Module):
         if self.net.window:
             mask &= (positions[:, new, None] - positions[:, None] < self.net.window)[:, None]
 
-        def layer(x: Vectors, own: tuple[PyTree, PyTree]) -> tuple[Vectors, PyTree]:
-            weights, past = own
+        def layer(x: Vectors, of_block: tuple[PyTree, PyTree]) -> tuple[Vectors, PyTree]:
+            weights, old = of_block
 
             def attend(q: Heads, *added: Heads) -> tuple[Heads, PyTree]:
-                keys, values = map(jnp.hstack, zip(past, added, strict=True)) if past else added
+                keys, values = map(jnp.hstack, zip(old, added, strict=True)) if old else added
                 return jax.nn.dot_product_attention(q, keys, values, mask=mask), (keys, values)
 
             x, cached = block(self.net, angles, attend, x, self.laid_out(weights))

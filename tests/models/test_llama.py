@@ -141,9 +141,8 @@ def test_what_precedes_the_findings_is_read_once_for_all_samples():
     (decoder, variables), features = small_decoder("lm"), random_features()
 
     def prefill(findings):
-        return decoder.apply(variables, features._replace(findings=findings), 5, method="prefill")[
-            1
-        ]
+        told = features._replace(findings=findings)
+        return decoder.apply(variables, told, 5, method="prefill")[1]
 
     steps = jax.make_jaxpr(jax.vmap(prefill))(jnp.ones((7, *features.findings.shape))).eqns
     read = [x.outvars[0].aval.shape[:-1] for x in steps if x.primitive.name == "scan"]
